@@ -1,0 +1,39 @@
+"""Long-document BERT models for German and German clinical text.
+
+The names in `__all__` are the public interface. They load on first use, so that importing the
+package costs nothing and does just one thing: it makes our models known to the Auto classes.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import wrapt
+
+_PUBLIC = {
+    "errors": ["GeistmedError"],
+    "conversions.convert": ["convert", "ConvertSettings", "ConvertResult"],
+    "conversions.export": ["export", "ExportSettings", "ExportResult"],
+    "data.document": ["Document", "Entity"],
+    "finetuning.finetune": ["finetune", "FinetuneSettings", "FinetuneResult"],
+    "finetuning.evaluate": ["evaluate", "EvaluateSettings", "EvaluateResult"],
+    "finetuning.predict": ["predict", "PredictSettings", "PredictResult", "Predictor"],
+}
+_MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'geistmed' has no attribute {name!r}")
+    return getattr(import_module(f"geistmed.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _register_models(_: object) -> None:
+    import_module("geistmed.architectures").register_all()
+
+
+wrapt.register_post_import_hook(_register_models, "transformers")

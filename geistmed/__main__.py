@@ -1,0 +1,3 @@
+from geistmed.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""One lookup for built-in and installed sources, architectures, tasks and formats."""
+
+import logging
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from geistmed.errors import GeistmedError
+
+log = logging.getLogger(__name__)
+
+# A table rather than entry points of our own, so that a bare checkout works too.
+BUILT_IN = {
+    "sources": {
+        "bert": "geistmed.conversions.sources:BERT",
+        "roberta": "geistmed.conversions.sources:ROBERTA",
+        "xlm-roberta": "geistmed.conversions.sources:XLM_ROBERTA",
+        "camembert": "geistmed.conversions.sources:CAMEMBERT",
+        "longformer": "geistmed.conversions.long_sources:STOCK_LONGFORMER",
+        "nystromformer": "geistmed.conversions.long_sources:STOCK_NYSTROMFORMER",
+    },
+    "architectures": {
+        "longformer": "geistmed.modeling.longformer:GeistmedLongformerConfig",
+        "nystromformer": "geistmed.modeling.nystromformer:GeistmedNystromformerConfig",
+    },
+    "tasks": {
+        "ner": "geistmed.tasks.ner:NER",
+    },
+    "formats": {
+        "jsonl": "geistmed.data.jsonl:JSONL",
+    },
+}
+
+
+@cache
+def find(group: str) -> dict[str, list[EntryPoint]]:
+    """Every name in a group, with all that claim it. Nothing is imported."""
+    full = f"geistmed.{group}"
+    found = {name: [EntryPoint(name, value, full)] for name, value in BUILT_IN[group].items()}
+    for entry in entry_points(group=full):
+        found.setdefault(entry.name, []).append(entry)
+    return found
+
+
+def origin(entry: EntryPoint) -> str:
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else "built in"
+
+
+def load(group: str, name: str) -> Any:
+    kind, found = group.removesuffix("s"), find(group)
+    if name not in found:
+        raise GeistmedError(f"There is no {kind} '{name}'. Choose one of: {', '.join(found)}.")
+    entry, *rivals = found[name]
+    if rivals:
+        origins = " and ".join(map(origin, found[name]))
+        raise GeistmedError(f"The {kind} '{name}' is defined twice ({origins}). Uninstall one.")
+    try:
+        return entry.load()
+    except Exception as error:
+        raise GeistmedError(
+            f"The {kind} plugin '{name}' ({origin(entry)}) is broken: {error!r}"
+        ) from error
+
+
+@cache
+def load_all(group: str) -> dict[str, Any]:
+    """Every plugin of a group that works. The others are named in a warning."""
+    loaded = {}
+    for name in find(group):
+        try:
+            loaded[name] = load(group, name)
+        except GeistmedError as error:
+            log.warning("%s", error)
+    return loaded
