@@ -1,0 +1,107 @@
+"""Our two families against stock models and against the limit: the layers with no attention."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from benchmarks.measure import best_times, describe_machine, working_memory
+from geistmed.modeling import longformer, nystromformer
+from geistmed.modeling.attention import Plan, SelfAttention
+
+OURS = ("our Longformer", "our Nyströmformer")
+ALL = (*OURS, "stock Longformer", "stock Nyströmformer", "source, full attention", "limit")
+
+
+class NoAttention(SelfAttention):
+    """All three projections, forward and backward, and no mixing of tokens."""
+
+    @classmethod
+    def plan(cls, *arguments: Any) -> None:
+        return None
+
+    def forward(self, hidden: Tensor, plan: Plan) -> Tensor:
+        return self.query(hidden) + self.key(hidden) + self.value(hidden)
+
+
+class Limit(longformer.GeistmedLongformerModel):
+    attention_class = NoAttention
+
+
+def build(name: str, length: int, layers: int) -> torch.nn.Module:
+    shared = {
+        "num_hidden_layers": layers,
+        "vocab_size": 31102,
+        "hidden_act": "gelu",
+        "hidden_dropout_prob": 0.0,
+        "attention_probs_dropout_prob": 0.0,
+        "max_position_embeddings": max(length, 512) + 2,
+    }
+    if name == "our Nyströmformer":
+        config = nystromformer.GeistmedNystromformerConfig(**shared)
+        return nystromformer.GeistmedNystromformerModel(config)
+    if name == "stock Longformer":
+        return transformers.LongformerModel(transformers.LongformerConfig(**shared))
+    if name == "stock Nyströmformer":
+        stock = transformers.NystromformerConfig(**shared, segment_means_seq_len=max(length, 64))
+        return transformers.NystromformerModel(stock)
+    if name == "source, full attention":
+        return transformers.BertModel(transformers.BertConfig(**shared))
+    kind = Limit if name == "limit" else longformer.GeistmedLongformerModel
+    return kind(longformer.GeistmedLongformerConfig(**shared))
+
+
+def step(model: torch.nn.Module, inputs: dict[str, Tensor], train: bool) -> None:
+    with torch.set_grad_enabled(train):
+        hidden = model(**inputs).last_hidden_state
+        if train:
+            hidden.square().mean().backward()
+            model.zero_grad()
+
+
+def compare(names: Sequence[str], rows: int, length: int, train: bool, options: Any) -> None:
+    work: dict[str, Callable[[], None]] = {}
+    for name in names:
+        inputs = {"input_ids": torch.randint(5, 30000, (rows, length))}
+        if "Longformer" in name:
+            inputs["global_attention_mask"] = (torch.arange(length) == 0).long().repeat(rows, 1)
+        work[name] = partial(step, build(name, length, options.layers).train(train), inputs, train)
+    memory = {name: working_memory(run) for name, run in work.items()}  # also the warm-up
+    slow = {name: work.pop(name) for name in names if length <= 512 and name == "stock Longformer"}
+    seconds = best_times(work, options.rounds * (10 if length <= 512 else 1)) | best_times(slow, 1)
+
+    print(f"\n{'Training step' if train else 'Inference'}, {rows} x {length:,}\n")
+    print("| model | seconds | x our Longformer | MB | x our Longformer |\n|---|---|---|---|---|")
+    for name in names:
+        time, size = seconds[name] / seconds[OURS[0]], memory[name] / memory[OURS[0]]
+        print(f"| {name} | {seconds[name]:.3f} | {time:.2f} | {memory[name]:.0f} | {size:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["long", "short", "scaling"])
+    parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    transformers.logging.set_verbosity_error()
+    torch.manual_seed(0)
+    print(f"{describe_machine()}; {options.layers} layers of base width, fp32")
+    if "long" in options.parts:
+        compare(ALL, 1, 8192, False, options)
+        compare(ALL, 1, 4096, True, options)
+    if "short" in options.parts:
+        compare(ALL, 8, 32, False, options)
+        compare(ALL, 8, 32, True, options)
+    if "scaling" in options.parts:
+        options.rounds = 1
+        for train in (False, True):
+            for length in (2048, 8192, 32768):
+                compare(OURS, 1, length, train, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+"""The one encoder. A family supplies only its attention."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, initialization
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+from transformers.utils import can_return_tuple
+
+from .attention import Plan, SelfAttention, keep_in_graph
+from .configuration import LongConfig
+from .layers import Dense, Embeddings, LayerStack, StartsAtZero
+from .layouts import FullAttention
+from .packing import Packing
+
+
+@dataclass
+class PackedOutput(BaseModelOutputWithPooling):
+    """For the heads: `last_hidden_state` is (tokens, hidden), and `packing` restores the batch."""
+
+    packing: Packing | None = None
+
+
+class LongPreTrainedModel(PreTrainedModel):
+    config: LongConfig
+    attention_class: ClassVar[type[SelfAttention]]
+    encoder_class: ClassVar[type[PreTrainedModel]]
+
+    base_model_prefix = "bert"
+    supports_gradient_checkpointing = True
+    accepts_loss_kwargs = True
+    _supports_sdpa = True
+    _no_split_modules = ["EncoderLayer"]  # noqa: RUF012
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        if isinstance(module, StartsAtZero):
+            for parameter in module.parameters(recurse=False):
+                initialization.zeros_(parameter)
+        else:
+            super()._init_weights(module)
+
+
+class LongModel(LongPreTrainedModel):
+    def __init__(self, config: LongConfig) -> None:
+        super().__init__(config)
+        size = config.hidden_size
+        self.embeddings = Embeddings(config)
+        self.encoder = LayerStack(config, self.attention_class)
+        self.pooler = Dense(size, size, config.pooler_act) if config.add_pooler else None
+        self.post_init()
+
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.embeddings.word_embeddings
+
+    def set_input_embeddings(self, value: nn.Embedding) -> None:
+        self.embeddings.word_embeddings = value
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        _packed: bool = False,
+        **kwargs: Any,
+    ) -> BaseModelOutputWithPooling:
+        """Encode a batch. Hidden states are zero at padding.
+
+        Positions count a row's real tokens from 0, wherever its padding is. In a Longformer,
+        the first token is global unless `global_attention_mask` says otherwise.
+        """
+        given = input_ids if input_ids is not None else inputs_embeds
+        if given is None or (input_ids is not None and inputs_embeds is not None):
+            raise ValueError("Pass exactly one of input_ids and inputs_embeds.")
+        if output_attentions:
+            raise ValueError("Fused attention forms no attention weights, so none can be returned.")
+        if output_hidden_states is None:
+            output_hidden_states = self.config.output_hidden_states
+        packing, plan = self._plan(given, attention_mask, global_attention_mask)
+
+        words = packing.pack(given)
+        if input_ids is not None:
+            words = self.embeddings.word_embeddings(words)
+        position = packing.position if position_ids is None else packing.pack(position_ids)
+        token_type = (
+            torch.zeros_like(position) if token_type_ids is None else packing.pack(token_type_ids)
+        )
+        embedded = self.embeddings(words, token_type, position)
+        states = self.encoder(embedded, plan, output_hidden_states)
+
+        hidden, pooled = states[-1], None
+        padded = packing.unpack(hidden)
+        if self.pooler is not None:
+            rows = torch.arange(len(padded), device=padded.device)
+            pooled = self.pooler(padded[rows, packing.first_column])
+            hidden = keep_in_graph(hidden, self.pooler.parameters())
+        kept: Any = tuple(map(packing.unpack, states)) if output_hidden_states else None
+        if _packed:
+            return PackedOutput(hidden, pooled, kept, packing=packing)
+        return BaseModelOutputWithPooling(padded, pooled, kept)
+
+    @torch.compiler.disable  # shapes depend on the data here, and nowhere else
+    def _plan(
+        self, given: Tensor, attention_mask: Tensor | None, global_mask: Tensor | None
+    ) -> tuple[Packing, Plan]:
+        config, device = self.config, given.device
+        if attention_mask is None:
+            attention_mask = torch.ones(given.shape[:2], dtype=torch.bool, device=device)
+        if attention_mask.shape != given.shape[:2]:
+            raise ValueError(
+                f"attention_mask must be (batch, length) = {tuple(given.shape[:2])}, "
+                f"not {tuple(attention_mask.shape)}."
+            )
+        packing = Packing(attention_mask.bool(), config.full_attention_limit)
+        if packing.longest > config.max_position_embeddings:
+            raise ValueError(
+                f"The input has {packing.longest} tokens, but this model reads at most "
+                f"{config.max_position_embeddings}. Split the text, or lengthen the model with "
+                "`geistmed convert --max-length`."
+            )
+
+        # Autocast would otherwise convert the masks again in every layer.
+        autocast = torch.is_autocast_enabled(device.type)
+        dtype = torch.get_autocast_dtype(device.type) if autocast else self.dtype
+        plan = Plan(sum(packing.short), None, None)
+        if packing.short:
+            plan.short = FullAttention(packing.short, device, dtype)
+        if packing.long:
+            is_global = packing.position == 0 if global_mask is None else packing.pack(global_mask)
+            is_global = is_global[plan.short_tokens :].bool()
+            plan.long = self.attention_class.plan(config, packing.long, is_global, dtype)
+        return packing, plan

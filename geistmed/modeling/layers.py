@@ -1,0 +1,102 @@
+"""BERT's layers, under BERT's parameter names, on packed tokens."""
+
+from torch import Tensor, nn
+from transformers.activations import ACT2FN
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from .attention import Plan, SelfAttention
+from .configuration import LongConfig
+
+
+class StartsAtZero:
+    """Marks a module that holds a correction: while it is zero, the model acts as its source."""
+
+
+class PositionOffsets(nn.Embedding, StartsAtZero):
+    """What a position past the source's length adds to its tiled row. Row 0 stays zero."""
+
+
+class Embeddings(nn.Module):
+    def __init__(self, config: LongConfig) -> None:
+        super().__init__()
+        size, self.period = config.hidden_size, config.position_period
+        self.word_embeddings = nn.Embedding(config.vocab_size, size, config.pad_token_id)
+        self.position_embeddings = nn.Embedding(self.period, size)
+        self.position_offsets = PositionOffsets(
+            config.max_position_embeddings - self.period + 1, size, padding_idx=0
+        )
+        self.token_type_embeddings = nn.Embedding(config.type_vocab_size, size)
+        self.LayerNorm = nn.LayerNorm(size, eps=config.layer_norm_eps)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+
+    def embed_positions(self, position: Tensor) -> Tensor:
+        # Tiling here rather than in the table lets training on short rows reach every position.
+        offset = self.position_offsets((position - self.period + 1).clamp(min=0))
+        return self.position_embeddings(position % self.period) + offset
+
+    def forward(self, words: Tensor, token_type: Tensor, position: Tensor) -> Tensor:
+        summed = words + self.token_type_embeddings(token_type) + self.embed_positions(position)
+        return self.dropout(self.LayerNorm(summed))
+
+
+class Dense(nn.Module):
+    """A linear map and its activation."""
+
+    def __init__(self, inputs: int, outputs: int, activation: str) -> None:
+        super().__init__()
+        self.dense = nn.Linear(inputs, outputs)
+        self.activation = ACT2FN[activation]
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.activation(self.dense(hidden))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, config: LongConfig) -> None:
+        super().__init__()
+        self.dense = nn.Linear(inputs, config.hidden_size)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
+        self.LayerNorm = nn.LayerNorm(config.hidden_size, eps=config.layer_norm_eps)
+
+    def forward(self, update: Tensor, hidden: Tensor) -> Tensor:
+        return self.LayerNorm(self.dropout(self.dense(update)) + hidden)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: LongConfig, attention: SelfAttention) -> None:
+        super().__init__()
+        self.self = attention
+        self.output = Residual(config.hidden_size, config)
+
+    def forward(self, hidden: Tensor, plan: Plan) -> Tensor:
+        return self.output(self.self(hidden, plan), hidden)
+
+
+class EncoderLayer(GradientCheckpointingLayer):
+    def __init__(self, config: LongConfig, attention: SelfAttention) -> None:
+        super().__init__()
+        self.attention = Attention(config, attention)
+        self.intermediate = Dense(config.hidden_size, config.intermediate_size, config.hidden_act)
+        self.output = Residual(config.intermediate_size, config)
+
+    def forward(self, hidden: Tensor, plan: Plan) -> Tensor:
+        hidden = self.attention(hidden, plan)
+        return self.output(self.intermediate(hidden), hidden)
+
+
+class LayerStack(nn.Module):
+    def __init__(self, config: LongConfig, attention_class: type[SelfAttention]) -> None:
+        super().__init__()
+        self.layer = nn.ModuleList(
+            EncoderLayer(config, attention_class(config, index))
+            for index in range(config.num_hidden_layers)
+        )
+
+    def forward(self, hidden: Tensor, plan: Plan, keep_all: bool) -> list[Tensor]:
+        """The last hidden state, after all the earlier ones if `keep_all`."""
+        states = []
+        for layer in self.layer:
+            if keep_all:
+                states.append(hidden)
+            hidden = layer(hidden, plan)
+        return [*states, hidden]

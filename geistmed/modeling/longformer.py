@@ -1,0 +1,143 @@
+"""Longformer (Beltagy et al. 2020): a sliding window, and a few tokens that see everything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .attention import SelfAttention
+from .configuration import LongConfig
+from .encoder import LongModel, LongPreTrainedModel
+from .heads import (
+    LongForMaskedLM,
+    LongForMultipleChoice,
+    LongForQuestionAnswering,
+    LongForSequenceClassification,
+    LongForTokenClassification,
+)
+from .layers import StartsAtZero
+from .layouts import Blocks
+from .window import GlobalTokens, WindowAttention, block_width
+
+
+class GeistmedLongformerConfig(LongConfig):
+    model_type = "geistmed-longformer"
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        if 0 in self.layer_windows:
+            raise ValueError("A Longformer needs a window of at least 2 tokens.")
+
+
+class GlobalProjection(nn.Linear, StartsAtZero):
+    """A global projection, held as its difference from the local one.
+
+    A copy would go stale in training on short documents, which use only the local one.
+    """
+
+
+@dataclass
+class LongformerPlan:
+    blocks: Blocks
+    shared: GlobalTokens
+    windows: dict[int, WindowAttention]
+
+
+class LongformerAttention(SelfAttention):
+    def __init__(self, config: LongConfig, layer: int) -> None:
+        super().__init__(config, layer)
+        self.query_global = GlobalProjection(config.hidden_size, config.hidden_size)
+        self.key_global = GlobalProjection(config.hidden_size, config.hidden_size)
+        self.value_global = GlobalProjection(config.hidden_size, config.hidden_size)
+
+    @classmethod
+    def plan(
+        cls, config: LongConfig, lengths: Sequence[int], is_global: Tensor, dtype: torch.dtype
+    ) -> LongformerPlan:
+        sizes = set(config.layer_windows)
+        blocks = Blocks(lengths, block_width(min(sizes)), is_global.device)
+        shared = GlobalTokens(blocks, is_global)
+        windows = {size: WindowAttention(blocks, size, dtype, shared) for size in sizes}
+        return LongformerPlan(blocks, shared, windows)
+
+    def attend_long(
+        self, hidden: Tensor, query: Tensor, key: Tensor, value: Tensor, plan: LongformerPlan
+    ) -> Tensor:
+        context = plan.windows[self.window].attend(query, key, value, self.dropout)
+        blocks, shared = plan.blocks, plan.shared
+        if shared.count == 0:
+            return context
+
+        seen = hidden[shared.table]  # (documents, globals, hidden)
+        asking = self.split_heads(self.query(seen) + self.query_global(seen))
+        asking = asking.transpose(1, 2) * self.dim**-0.5  # (documents, heads, globals, dim)
+        if self._can_fold(shared.count):
+            answer = self._attend_folded(asking, hidden, blocks)
+        else:
+            key = blocks.spread(key + self.split_heads(self.key_global(hidden)))
+            value = blocks.spread(value + self.split_heads(self.value_global(hidden)))
+            answer, _ = blocks.summarize(
+                asking, key.transpose(1, 2), value.transpose(1, 2), self.dropout
+            )
+        answer = answer.transpose(1, 2).flatten(0, 1)[shared.slot]  # (all globals, heads, dim)
+        return context.index_put((shared.token,), answer.to(context.dtype))
+
+    def _can_fold(self, count: int) -> bool:
+        """A LoRA or int8 wrapper is more than its weight matrix, and must be called."""
+        projections = (self.key, self.value, self.key_global, self.value_global)
+        plain = all(type(layer) in (nn.Linear, GlobalProjection) for layer in projections)
+        return plain and 2 * count <= self.dim
+
+    def _attend_folded(self, asking: Tensor, hidden: Tensor, blocks: Blocks) -> Tensor:
+        """Apply the key and value matrices to the few global tokens, not to every token.
+
+        The key bias moves all of a query's scores alike, so the softmax does not see it.
+        """
+        by_head = (self.heads, self.dim)
+        key_weight = (self.key.weight + self.key_global.weight).unflatten(0, by_head)
+        value_weight = (self.value.weight + self.value_global.weight).unflatten(0, by_head)
+        value_bias = (self.value.bias + self.value_global.bias).view(self.heads, 1, self.dim)
+
+        folded = torch.einsum("nhgd,hde->nhge", asking, key_weight)
+        tokens = blocks.spread(hidden)[:, None]  # (blocks, 1, block, hidden), for all heads
+        mixed, mass = blocks.summarize(folded.flatten(1, 2)[:, None], tokens, tokens, self.dropout)
+        answer = torch.einsum("nhge,hde->nhgd", mixed.view_as(folded), value_weight)
+        return answer + mass.view(*asking.shape[:3], 1) * value_bias
+
+
+class GeistmedLongformerFamily(LongPreTrainedModel):
+    config_class = GeistmedLongformerConfig
+    attention_class = LongformerAttention
+
+
+class GeistmedLongformerModel(GeistmedLongformerFamily, LongModel):
+    pass
+
+
+GeistmedLongformerFamily.encoder_class = GeistmedLongformerModel
+
+
+class GeistmedLongformerForMaskedLM(GeistmedLongformerFamily, LongForMaskedLM):
+    pass
+
+
+class GeistmedLongformerForSequenceClassification(
+    GeistmedLongformerFamily, LongForSequenceClassification
+):
+    pass
+
+
+class GeistmedLongformerForTokenClassification(
+    GeistmedLongformerFamily, LongForTokenClassification
+):
+    pass
+
+
+class GeistmedLongformerForQuestionAnswering(GeistmedLongformerFamily, LongForQuestionAnswering):
+    pass
+
+
+class GeistmedLongformerForMultipleChoice(GeistmedLongformerFamily, LongForMultipleChoice):
+    pass

@@ -1,0 +1,45 @@
+"""A padded batch as one run of real tokens, and back."""
+
+import torch
+from torch import Tensor
+
+
+def number_tokens(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """For documents laid end to end: each token's document, and its position in it."""
+    document = torch.repeat_interleave(lengths)
+    start = lengths.cumsum(0) - lengths
+    return document, torch.arange(len(document), device=lengths.device) - start[document]
+
+
+class Packing:
+    """Where the real tokens of a batch are. Short documents come first, then the long ones.
+
+    Building it waits for the device, so that the layers never have to.
+    """
+
+    def __init__(self, real: Tensor, full_attention_limit: int) -> None:
+        self.shape = real.shape  # (batch, width)
+        lengths = real.sum(1)
+        rows = torch.argsort((lengths > full_attention_limit).int(), stable=True)
+        row, column = real[rows].nonzero(as_tuple=True)
+        self.index = rows[row] * real.shape[1] + column  # (tokens,) into the flattened batch
+        self.position = number_tokens(lengths[rows])[1]  # (tokens,)
+        self.first_column = real.int().argmax(1)  # (batch,)
+        self.is_whole = len(self.index) == real.numel()
+
+        sizes: list[int] = lengths.tolist()
+        self.longest = max(sizes)
+        self.short = [size for size in sizes if 0 < size <= full_attention_limit]
+        self.long = [size for size in sizes if size > full_attention_limit]
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """(batch or 1, width, ...) -> (tokens, ...)"""
+        flat = padded.expand(*self.shape, *padded.shape[2:]).flatten(0, 1)
+        return flat if self.is_whole else flat.index_select(0, self.index)
+
+    def unpack(self, packed: Tensor, fill: float = 0.0) -> Tensor:
+        """(tokens, ...) -> (batch, width, ...)"""
+        if not self.is_whole:
+            padded = packed.new_full((self.shape.numel(), *packed.shape[1:]), fill)
+            packed = padded.index_copy_(0, self.index, packed)
+        return packed.unflatten(0, self.shape)
