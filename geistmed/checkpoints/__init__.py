@@ -1,0 +1,1 @@
+"""Opening and saving model folders, ours and others."""

@@ -1,0 +1,101 @@
+"""Configs and weights."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from geistmed.checkpoints.locate import Located
+from geistmed.errors import GeistmedError
+from geistmed.modeling.configuration import AUTO_CLASSES, LongConfig
+
+
+def read_config_file(located: Located) -> dict[str, Any]:
+    """`config.json`, with the `model_type` that early checkpoints such as gbert-base lack."""
+    try:
+        settings = json.loads((located.folder / "config.json").read_bytes())
+    except FileNotFoundError:
+        raise GeistmedError(f"{located.name} has no config.json, so it is no model.") from None
+    except ValueError as error:
+        raise GeistmedError(f"{located.name}: config.json is damaged ({error}).") from error
+    if "model_type" not in settings:
+        family = (settings.get("architectures") or ["Bert"])[0].split("For")[0]
+        config_class = getattr(transformers, family.removesuffix("Model") + "Config", None)
+        settings["model_type"] = getattr(config_class, "model_type", family)
+    return settings
+
+
+def load_config(located: Located) -> Any:
+    settings = read_config_file(located)
+    kind = settings["model_type"]
+    if kind not in transformers.CONFIG_MAPPING:
+        raise GeistmedError(
+            f"{located.name} is a '{kind}' model. Install the package that provides that kind: "
+            "geistmed runs no code from a model's folder."
+        )
+    # transformers ignores this setting, and would compute something else than was trained.
+    if settings.get("position_embedding_type", "absolute") != "absolute":
+        raise GeistmedError(f"{located.name} has relative positions; only absolute ones work.")
+    if settings.get("is_decoder"):
+        raise GeistmedError(f"{located.name} is a decoder; only encoders work.")
+    try:
+        return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    except ValueError as error:
+        raise GeistmedError(f"{located.name}: {error}") from error
+
+
+def saved_head(config: Any) -> str:
+    """The Auto class of the head that a checkpoint was saved with."""
+    saved = (config.architectures or ["ForMaskedLM"])[0].replace("ForPreTraining", "ForMaskedLM")
+    matches = (auto for auto, ending in AUTO_CLASSES.items() if saved.endswith(ending))
+    return next(matches, "AutoModel")
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """For calls whose warnings we check and word ourselves."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)
+
+
+def load_model(located: Located, config: Any, auto_class: str) -> tuple[Any, set[str]]:
+    """The model in fp32, and the head and pooler weights that the checkpoint did not supply."""
+    try:
+        with quiet_transformers():
+            model, report = getattr(transformers, auto_class).from_pretrained(
+                located.folder,
+                config=config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                trust_remote_code=False,
+            )
+    except (OSError, ValueError, SafetensorError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise GeistmedError(f"The weights of {located.name} do not load: {reason}") from error
+    fresh = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+    holes = sorted(key for key in fresh if "embeddings." in key or "encoder." in key)
+    if holes:
+        raise GeistmedError(
+            f"The weights of {located.name} do not fit its config.json: {holes[0]} and "
+            f"{len(holes) - 1} more are missing or have another shape."
+        )
+    return model, fresh
+
+
+def max_tokens(model: Any) -> int:
+    """The longest input. The RoBERTa family's positions start after its padding index."""
+    config = model.config
+    if isinstance(config, LongConfig):
+        return config.max_position_embeddings
+    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return config.max_position_embeddings - (0 if padding is None else padding + 1)

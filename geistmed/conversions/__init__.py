@@ -1,0 +1,1 @@
+"""Source checkpoint -> long model, and back to stock classes."""

@@ -1,0 +1,202 @@
+"""`geistmed convert`."""
+
+import copy
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from geistmed import architectures, plugins
+from geistmed.cards.history import History, Step
+from geistmed.checkpoints.locate import Located, locate
+from geistmed.checkpoints.models import load_config, load_model, read_config_file, saved_head
+from geistmed.checkpoints.saving import save_model
+from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.conversions.compare import largest_difference
+from geistmed.conversions.long_sources import OwnModel
+from geistmed.conversions.sources import OFFSETS, POSITIONS, Source, Weights
+from geistmed.errors import GeistmedError
+from geistmed.modeling.layers import StartsAtZero
+from geistmed.outputs import PathLike, check_folder, staged_folder
+
+log = logging.getLogger(__name__)
+
+DEFAULT_LENGTH = 8192
+DEFAULT_WINDOW = 512
+MAX_LENGTH = 2**18
+DECODER = "cls.predictions.decoder.weight"
+WORDS = "bert.embeddings.word_embeddings.weight"
+
+
+@dataclass(frozen=True)
+class ConvertSettings:
+    """A source that is long already keeps its architecture and window, and at least its length."""
+
+    source: PathLike
+    out: PathLike
+    to: str | None = None  # "longformer" unless given
+    max_length: int | None = None  # 8,192 unless given
+    window: int | None = None  # 512 unless given, or the source's length if that is less
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class ConvertResult:
+    out: Path
+    architecture: str
+    max_length: int
+    max_difference: float  # from the source's outputs
+    notes: list[str]
+
+
+def convert(settings: ConvertSettings) -> ConvertResult:
+    """Turn a checkpoint into a model for long documents, and check it against the source."""
+    started = time.monotonic()
+    out = check_folder(settings.out, settings.overwrite)
+    if settings.to:
+        plugins.load("architectures", settings.to)
+    located = locate(settings.source)
+    source = _find_source(located)
+    if settings.to and source.architecture not in (None, settings.to):
+        raise GeistmedError(
+            f"{located.name} is a {source.architecture} and can only stay one. "
+            f"For a {settings.to}, convert the BERT or RoBERTa model that it came from."
+        )
+    architecture = source.architecture or settings.to or "longformer"
+    history = History.inherit(located.folder, located.hub_id, located.revision)
+    tokenizer = load_tokenizer(located)
+
+    original, auto_class, weights = _read(located)
+    weights = source.weights(original.config, weights)
+    period = len(weights[POSITIONS])
+    length = period + len(weights[OFFSETS]) - 1 if OFFSETS in weights else period
+    fields = source.settings(original.config, auto_class)
+    fields |= _long_fields(settings, fields, period, length)
+    fields["add_pooler"] = "bert.pooler.dense.weight" in weights
+    fields["tie_word_embeddings"] = torch.equal(
+        weights.get(DECODER, weights[WORDS]), weights[WORDS]
+    )
+    config_class = plugins.load("architectures", architecture)
+    try:
+        config = config_class(**fields)
+    except ValueError as error:
+        raise GeistmedError(str(error)) from error
+    model = _build(config, auto_class, weights)
+
+    difference = largest_difference(original, model, source.probes(original.config, length))
+    notes = source.notes(original.config)
+    recorded = {
+        "source_type": original.config.model_type,
+        "architecture": architecture,
+        "max_length": config.max_position_embeddings,
+        "window": config.attention_window,
+        "full_attention_limit": config.full_attention_limit,
+    }
+    seconds = time.monotonic() - started
+    history.steps.append(
+        Step("convert", recorded, {"max_difference": difference}, seconds, [], notes)
+    )
+    with staged_folder(out) as scratch:
+        save_model(scratch, model, tokenizer, history)
+    return ConvertResult(out, architecture, config.max_position_embeddings, difference, notes)
+
+
+def _find_source(located: Located) -> Source:
+    kind = read_config_file(located)["model_type"]
+    if own := architectures.name_of(kind):
+        return OwnModel(architecture=own)
+    if kind not in plugins.find("sources"):
+        raise GeistmedError(
+            f"{located.name} is a '{kind}' model, which cannot be converted. The supported "
+            f"sources are {', '.join(plugins.find('sources'))} and geistmed's own models."
+        )
+    return plugins.load("sources", kind)
+
+
+def _read(located: Located) -> tuple[Any, str, Weights]:
+    """The source with its trained head, that head's Auto class, and all trained weights."""
+    config = load_config(located)
+    auto_class = saved_head(config)
+    # A head's class may leave out a pooler that the checkpoint has.
+    model, fresh = load_model(located, copy.deepcopy(config), "AutoModel")
+    weights = {
+        f"bert.{key}": value for key, value in model.state_dict().items() if key not in fresh
+    }
+    if auto_class == "AutoModel":
+        if not config.architectures[0].endswith("Model"):
+            log.warning("The head of %s has no counterpart here.", config.architectures[0])
+        return model, auto_class, weights
+
+    with_head, fresh = load_model(located, config, auto_class)
+    if fresh:
+        log.warning("%s holds no trained head, so only its encoder is converted.", located.name)
+        return model, "AutoModel", weights
+    prefix = f"{with_head.base_model_prefix}."
+    head = {
+        key: value for key, value in with_head.state_dict().items() if not key.startswith(prefix)
+    }
+    return with_head, auto_class, weights | head
+
+
+def _long_fields(
+    settings: ConvertSettings, present: dict[str, Any], period: int, length: int
+) -> dict[str, Any]:
+    max_length = max(DEFAULT_LENGTH, length) if settings.max_length is None else settings.max_length
+    if not length <= max_length <= MAX_LENGTH:
+        raise GeistmedError(
+            f"--max-length must be between the source's {length} tokens and {MAX_LENGTH}, "
+            f"and not {max_length}."
+        )
+    fields: dict[str, Any] = {"max_position_embeddings": max_length, "position_period": period}
+    if "attention_window" in present:
+        trained = present["attention_window"]
+        if settings.window is not None and trained not in (
+            settings.window,
+            [settings.window] * present["num_hidden_layers"],
+        ):
+            raise GeistmedError(f"This model's window is {trained}, and stays. Leave out --window.")
+        return fields
+
+    window = (
+        min(DEFAULT_WINDOW, period - period % 2) if settings.window is None else settings.window
+    )
+    if window > period:
+        log.warning(
+            "A window of %d sees some of the source's %d positions twice. Long documents will "
+            "do badly until the model is pretrained on them.",
+            window,
+            period,
+        )
+    elif window == 0 and settings.to == "nystromformer":
+        log.warning("With no window, long documents will do badly until it is pretrained on them.")
+    return fields | {"attention_window": window, "full_attention_limit": period}
+
+
+def _build(config: Any, auto_class: str, weights: Weights) -> Any:
+    with torch.device("meta"):
+        model = getattr(transformers, auto_class).from_config(config, trust_remote_code=False)
+    prefix = "bert." if auto_class == "AutoModel" else ""
+    if OFFSETS in weights:
+        weights[OFFSETS] = _lengthen(weights[OFFSETS], config)
+    for path, module in model.named_modules():
+        if isinstance(module, StartsAtZero):
+            for name, parameter in module.named_parameters(path, recurse=False):
+                weights.setdefault(prefix + name, torch.zeros(parameter.shape))
+    # Strict, so that nothing is left random and nothing trained is left out.
+    own = {key.removeprefix(prefix): value for key, value in weights.items()}
+    model.load_state_dict(own, strict=True, assign=True)
+    model.tie_weights()
+    return model
+
+
+def _lengthen(offsets: torch.Tensor, config: Any) -> torch.Tensor:
+    """Keep the trained position offsets, and repeat them in step with the tiled rows."""
+    period = config.position_period
+    length = period + len(offsets) - 1
+    position = torch.arange(period - 1, config.max_position_embeddings)
+    position = torch.where(position < length, position, position % (length // period * period))
+    return offsets[(position - period + 1).clamp(min=0)]
