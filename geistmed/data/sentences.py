@@ -1,0 +1,58 @@
+"""Where German sentences end. `Z.n.`, `Dr.`, `ggf.` and `3. Mai` end none."""
+
+import re
+from collections.abc import Iterator
+
+ABBREVIATIONS = frozenset(
+    """
+    abb abs abt akt allg amb anamn anm ant art aufl ausg az bd bds beids bes betr bez bgbl bsp bspw
+    bzgl bzw ca chir chron co dent dez dgl diagn dipl dist dors dr dres drs dt ebd eig einschl
+    empf engl entspr et ev evtl exkl fa feb ff fig fr frl geb gegr gem gest ggf ggfs ggü
+    gr habil hd hr hrn hrsg ing inkl insb insbes insg jan jh jr kap kath klin koll kontr lat
+    lfd li lig lt ltd max med mind mio mrd nat neg nov nr nrn od okt pat path phil pos
+    postop priv prof prox präop rd re rer rez rezidiv rn rspr sek sep sept sog spp st stat std
+    stellv str supp susp tab tabl tbl tel tgl tr tsd univ urt verd vet vgl vs wg ziff zit zt
+    zust zw zzgl
+    """.split()  # noqa: SIM905
+)
+
+# Closing marks belong to the sentence. So does the white space, for the pieces to add up.
+_CANDIDATE = re.compile(r"[.!?…][\"'”“’«»)\]]*\s+|\n\s*\n\s*")  # noqa: RUF001
+_LAST_WORD = re.compile(r"[^\W_]*\Z")
+_ROMAN = re.compile(r"(?=.)X{0,3}(IX|IV|V?I{0,3})")
+_LOOK_BACK = 30
+
+
+def _ends_sentence(text: str, mark: re.Match[str]) -> bool:
+    if mark[0].count("\n") > 1:
+        return True
+    if text[mark.end() : mark.end() + 1].islower():
+        return False
+    if not mark[0].startswith(".") or not mark[0][1].isspace():
+        return True
+    start = max(mark.start() - _LOOK_BACK, 0)
+    word = _LAST_WORD.search(text, start, mark.start())
+    assert word is not None  # it matches the empty string
+    if word[0].isdigit():  # an ordinal or a day and month, unless it closes a figure like 120/80
+        before = text[max(word.start() - 1, 0) : word.start()]
+        return len(word[0]) > 2 or before in ("/", ",", ":")
+    lower = word[0].lower()
+    return not (
+        len(lower) == 1
+        or (lower in ABBREVIATIONS and not word[0].isupper())
+        or lower.endswith("str")
+        or _ROMAN.fullmatch(word[0])
+    )
+
+
+def sentence_starts(text: str) -> list[int]:
+    """Where each sentence but the first begins. A blank line ends one; a line break does not."""
+    marks = _CANDIDATE.finditer(text)
+    return [mark.end() for mark in marks if mark.end() < len(text) and _ends_sentence(text, mark)]
+
+
+def split_sentences(text: str) -> Iterator[str]:
+    """The sentences, each with the white space after it, so that they add up to `text`."""
+    starts = sentence_starts(text)
+    for start, end in zip([0, *starts], [*starts, len(text)], strict=True):
+        yield text[start:end]

@@ -1,0 +1,66 @@
+"""Running a model over documents."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
+from geistmed.training.batches import Batch, model_inputs, pad_rows
+from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
+
+# Windows are sorted by length within this many passes' worth of documents.
+LOOK_AHEAD = 8
+
+
+def window_inputs(windows: Sequence[Window], encoder: DocumentEncoder) -> Batch:
+    batch = model_inputs([window.input_ids for window in windows], encoder.pad_id)
+    if encoder.uses_types:
+        batch["token_type_ids"] = pad_rows([window.token_type_ids for window in windows], 0)
+    return batch
+
+
+def compute_logits(
+    model: Any, encoder: DocumentEncoder, documents: Iterable[Encoded], hardware: Hardware
+) -> Iterator[tuple[Encoded, list[np.ndarray]]]:
+    """Each document with the logits of its windows, in the order given and in bounded memory."""
+    budget = PASS_TOKENS[hardware.kind]
+    for chunk in _chunks(documents, LOOK_AHEAD * budget):
+        windows = [window for encoded in chunk for window in encoded.windows]
+        logits: dict[int, np.ndarray] = {}
+        for group in _passes([len(window.input_ids) for window in windows], budget):
+            batch = window_inputs([windows[index] for index in group], encoder)
+            logits.update(zip(group, _run(model, batch, hardware), strict=True))
+        in_order = (logits[index] for index in range(len(windows)))
+        for encoded in chunk:
+            yield encoded, [next(in_order) for _ in encoded.windows]
+
+
+def _run(model: Any, batch: Batch, hardware: Hardware) -> np.ndarray:
+    model.eval()
+    batch = {name: value.to(model.device) for name, value in batch.items()}
+    with torch.no_grad(), hardware.autocast(), explain_out_of_memory("Lower --max-length."):
+        return model(**batch).logits.float().cpu().numpy()
+
+
+def _chunks(documents: Iterable[Encoded], tokens: int) -> Iterator[list[Encoded]]:
+    chunk: list[Encoded] = []
+    size = 0
+    for encoded in documents:
+        chunk.append(encoded)
+        size += sum(len(window.input_ids) for window in encoded.windows)
+        if size >= tokens:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _passes(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Rows of similar length, with at most `budget` tokens when padded."""
+    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
+    while order:
+        count = max(budget // max(lengths[order[0]], 1), 1)
+        yield order[:count]
+        order = order[count:]

@@ -1,0 +1,124 @@
+"""Fine-tuning as a job for the training loop."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+from torch.nn import functional
+
+from geistmed.finetuning.inference import compute_logits, window_inputs
+from geistmed.modeling.losses import cross_entropy
+from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
+from geistmed.tasks.task import IGNORE, Metrics, Task
+from geistmed.training.batches import Batch, pad_rows
+from geistmed.training.hardware import Hardware, process_count, process_rank
+from geistmed.training.job import Job, Schedule, parameter_groups
+
+log = logging.getLogger(__name__)
+
+Row = tuple[Window, np.ndarray]
+
+BEST_WEIGHTS = "best.safetensors"
+HEAD_RATE_FACTOR = 10  # a new head has far to go, and small sets give it few steps
+POOL = 16  # batches within which rows are sorted by length
+PATIENCE = 3
+WEIGHT_DECAY = 0.01
+
+
+@dataclass
+class FinetuneJob(Job):
+    task: Task
+    encoder: DocumentEncoder
+    rows: list[Row]
+    validation: list[Encoded]
+    schedule: Schedule
+    hardware: Hardware
+    lr: float
+    seed: int
+    title = "Fine-tuning"
+
+    def __post_init__(self) -> None:
+        self.state = {"curve": []}
+        self.best: dict[str, Tensor] = {}
+
+    def steps(self, start: int) -> Iterator[list[Row]]:
+        first_epoch, skip = divmod(start, self.schedule.validate_every)
+        for epoch in count(first_epoch):
+            for batch in self._batches(epoch)[skip:]:
+                yield [self.rows[index] for index in batch]
+            skip = 0
+
+    def _batches(self, epoch: int) -> list[list[int]]:
+        random, size = np.random.default_rng([self.seed, epoch]), self.schedule.batch_size
+        order = random.permutation(len(self.rows)).tolist()
+        batches = []
+        for start in range(0, len(order), POOL * size):
+            pool = order[start : start + POOL * size]
+            pool.sort(key=lambda index: len(self.rows[index][0].input_ids))
+            batches += [pool[place : place + size] for place in range(0, len(pool), size)]
+        return [batches[index] for index in random.permutation(len(batches))]
+
+    def collate(self, rows: Sequence[Row]) -> Batch:
+        targets = [target for _, target in rows]
+        per_token = self.task.auto_class == "AutoModelForTokenClassification"
+        labels = pad_rows(targets, IGNORE) if per_token else torch.from_numpy(np.stack(targets))
+        return {**window_inputs([window for window, _ in rows], self.encoder), "labels": labels}
+
+    def loss(self, model: Any, batch: Batch, total: Tensor) -> Tensor:
+        # Computed here, since the stock heads average over the pass and not over the step.
+        labels = batch.pop("labels")
+        logits = model(**batch).logits.float()
+        if not labels.is_floating_point():
+            return cross_entropy(logits, labels, total)
+        losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        return (losses * (labels != IGNORE)).sum() / total
+
+    def optimizer(self, model: Any) -> torch.optim.Optimizer:
+        named = list(model.named_parameters())
+        head = [parameter for name, parameter in named if "classifier." in name]
+        body = [parameter for name, parameter in named if "classifier." not in name]
+        groups = parameter_groups(body, self.lr, WEIGHT_DECAY)
+        groups += parameter_groups(head, self.lr * HEAD_RATE_FACTOR, WEIGHT_DECAY)
+        return torch.optim.AdamW(groups, fused=True)
+
+    def measure(self, model: Any) -> Metrics:
+        """The validation scores, after tuning the task's decoding to them."""
+        own = self.validation[process_rank() :: process_count()]
+        computed = gather_object(list(compute_logits(model, self.encoder, own, self.hardware)))
+        gold = [encoded.document for encoded, _ in computed]
+        predicted = [self.task.decode(*pair, model.config) for pair in computed]
+        if self.task.calibrate(gold, predicted, model.config):
+            predicted = [self.task.decode(*pair, model.config) for pair in computed]
+        return self.task.score(gold, predicted)
+
+    def validate(self, model: Any, step: int) -> bool:
+        if step == 0 or not self.validation:
+            return True
+        curve = self.state["curve"]
+        curve.append(self.measure(model)[self.task.metric])
+        log.info("Epoch %d: validation %s %.4f", len(curve), self.task.metric, curve[-1])
+        # A tie goes to the later epoch: on a small set, the score moves in coarse steps.
+        if curve[-1] >= max(curve):
+            self.state["best_epoch"] = len(curve)
+            self.best = {
+                name: parameter.detach().to("cpu", copy=True)
+                for name, parameter in model.named_parameters()
+                if parameter.requires_grad
+            }
+        # Scores are noisy while the rate is high, so the first half always runs.
+        stale = len(curve) - self.state["best_epoch"]
+        return stale < PATIENCE or 2 * step < self.schedule.steps
+
+    def save(self, folder: Path) -> None:
+        save_file(self.best, folder / BEST_WEIGHTS)
+
+    def restore(self, folder: Path) -> None:
+        self.best = {name: w.clone() for name, w in load_file(folder / BEST_WEIGHTS).items()}

@@ -1,0 +1,1 @@
+"""Tasks: documents -> model inputs and targets, logits -> documents, and their scores."""

@@ -1,0 +1,172 @@
+"""Text -> tokens, words and the windows that a model reads. Nothing is cut off."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from geistmed.data.document import Document
+from geistmed.data.words import is_word_character, trim
+from geistmed.errors import GeistmedError
+
+MAX_CHARACTERS = 5_000_000
+OVERLAP = 128
+MIN_ROOM = 4
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Word:
+    start: int  # characters
+    end: int
+    tokens: range
+
+
+@dataclass(frozen=True)
+class Window:
+    input_ids: list[int]
+    token_type_ids: list[int]
+    tokens: range  # the tokens of the document's `text` that it holds
+    lead: int  # where in `input_ids` they start
+
+
+@dataclass(frozen=True)
+class Encoded:
+    document: Document
+    length: int  # tokens, without special ones
+    words: list[Word]
+    windows: list[Window]
+    cut: int = 0  # tokens that no window holds, because the user asked to truncate
+
+
+class PlainTokenizer:
+    """Tokenizes text as text: a literal `[SEP]` or `<s>` does not become a special token."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.backend.encode_special_tokens = True
+        self.unknown = tokenizer.unk_token_id
+        self.special = set(tokenizer.all_special_ids) - {self.unknown}
+
+    def __call__(self, texts: Sequence[str]) -> Iterator[tuple[list[int], list[Span]]]:
+        encodings = self.backend.encode_batch(list(texts), add_special_tokens=False)
+        for text, encoding in zip(texts, encodings, strict=True):
+            ids, offsets = encoding.ids, encoding.offsets
+            yield (
+                (ids, offsets) if self.special.isdisjoint(ids) else self._spell(text, ids, offsets)
+            )
+
+    def _spell(
+        self, text: str, ids: list[int], offsets: list[Span]
+    ) -> tuple[list[int], list[Span]]:
+        """A SentencePiece vocabulary holds its special tokens as ordinary pieces too."""
+        pieces: list[tuple[int, Span]] = []
+        for token, (start, end) in zip(ids, offsets, strict=True):
+            if token not in self.special:
+                pieces.append((token, (start, end)))
+                continue
+            for place in range(start, end):
+                letter = self.backend.token_to_id(text[place])
+                pieces.append((self.unknown if letter is None else letter, (place, place + 1)))
+        return [token for token, _ in pieces], [span for _, span in pieces]
+
+
+def find_words(text: str, offsets: Sequence[Span]) -> list[Word]:
+    """Group tokens into words. A token that is only white space belongs to none."""
+    words: list[Word] = []
+    for index, span in enumerate(offsets):
+        start, end = trim(text, *span)
+        if start == end:
+            continue
+        last = words[-1] if words else None
+        if last and (
+            start < last.end or all(map(is_word_character, text[last.end - 1 : start + 1]))
+        ):
+            words[-1] = Word(last.start, max(end, last.end), range(last.tokens.start, index + 1))
+        else:
+            words.append(Word(start, end, range(index, index + 1)))
+    return words
+
+
+def split_tokens(count: int, word_starts: Sequence[int], room: int) -> list[range]:
+    """Overlapping runs of at most `room` tokens, which end at words wherever one fits."""
+
+    def snap(place: int, after: int) -> int:
+        index = bisect_right(word_starts, place) - 1
+        return word_starts[index] if index >= 0 and word_starts[index] > after else place
+
+    overlap, runs, start = min(OVERLAP, (room + 2) // 4), [], 0
+    while start + room < count:
+        end = snap(start + room, start + room // 2)
+        runs.append(range(start, end))
+        start = snap(end - overlap, max(start, end - 2 * overlap))
+    return [*runs, range(start, count)]
+
+
+class DocumentEncoder:
+    def __init__(self, tokenizer: Any, max_length: int, truncate: bool = False) -> None:
+        self.tokenize = PlainTokenizer(tokenizer)
+        self.max_length, self.truncate = max_length, truncate
+        self.pad_id = tokenizer.pad_token_id or 0
+        self.uses_types = "token_type_ids" in tokenizer.model_input_names
+        self.templates = [self._template("a"), self._template("a", "a")]
+
+    def _template(self, *texts: str) -> list[tuple[int | None, int, int]]:
+        """The tokenizer's layout, as (the text that goes here or None, token id, type id)."""
+        sample = self.tokenize.backend.encode(*texts)
+        parts: list[tuple[int | None, int, int]] = []
+        for part in zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True):
+            if part[0] is None or not parts or parts[-1][0] != part[0]:
+                parts.append(part)
+        return parts
+
+    def __call__(self, document: Document) -> Encoded:
+        texts = [text for text in (document.text, document.text_pair) if text is not None]
+        if (size := sum(map(len, texts))) > MAX_CHARACTERS:
+            raise GeistmedError(
+                f"{document.origin or document.id}: the document has {size:,} characters, and "
+                f"the limit is {MAX_CHARACTERS:,}. Split it into several."
+            )
+        tokenized = list(self.tokenize(texts))
+        ids = [own for own, _ in tokenized]
+        words = [find_words(text, spans) for text, (_, spans) in zip(texts, tokenized, strict=True)]
+        template = self.templates[len(texts) - 1]
+        runs = [
+            split_tokens(len(own), [word.tokens.start for word in found], room)
+            for own, found, room in zip(ids, words, self._rooms(ids, template), strict=True)
+        ]
+        length = sum(map(len, ids))
+        if self.truncate:
+            runs = [own[:1] for own in runs]
+        windows = [self._window(template, ids, chosen) for chosen in product(*runs)]
+        return Encoded(document, length, words[0], windows, length - sum(r[-1].stop for r in runs))
+
+    def _rooms(self, ids: list[list[int]], template: list[Any]) -> list[int]:
+        """How many tokens each text may have in a window. The shorter of two gets up to half."""
+        room = self.max_length - sum(part is None for part, _, _ in template)
+        if room < MIN_ROOM * len(ids):
+            raise GeistmedError(f"A length of {self.max_length} tokens leaves no room for text.")
+        if len(ids) == 1:
+            return [room]
+        shorter = min(*map(len, ids), room // 2)
+        first_is_shorter = len(ids[0]) < len(ids[1])
+        return [shorter, room - shorter] if first_is_shorter else [room - shorter, shorter]
+
+    @staticmethod
+    def _window(template: list[Any], ids: list[list[int]], runs: Sequence[range]) -> Window:
+        input_ids: list[int] = []
+        type_ids: list[int] = []
+        lead = 0
+        for part, token, type_id in template:
+            if part == 0:
+                lead = len(input_ids)
+            piece = [token] if part is None else ids[part][runs[part].start : runs[part].stop]
+            input_ids += piece
+            type_ids += [type_id] * len(piece)
+        return Window(input_ids, type_ids, runs[0], lead)

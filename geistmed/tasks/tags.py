@@ -1,0 +1,68 @@
+"""Entity spans <-> one tag for each word."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from geistmed.data.document import Entity
+from geistmed.errors import GeistmedError
+from geistmed.tasks.encoding import Word
+
+OUTSIDE = "O"
+
+
+def split_tag(tag: str) -> tuple[str, str]:
+    """("B", "DATE") for `B-DATE`. BIOES and BILOU come out as B, I, E and S."""
+    if tag == OUTSIDE:
+        return OUTSIDE, ""
+    prefix, _, label = tag.partition("-")
+    if prefix not in ("B", "I", "E", "S", "L", "U") or not label:
+        raise GeistmedError(
+            f"The model's class '{tag}' is no tag such as O, B-DATE or I-DATE. "
+            "Fine-tune it with `geistmed finetune --task ner`."
+        )
+    return {"L": "E", "U": "S"}.get(prefix, prefix), label
+
+
+def place_entities(words: Sequence[Word], entities: Iterable[Entity]) -> dict[Entity, range]:
+    """The words that each entity touches. Of entities that share a word, the longest stays."""
+    starts, ends = [word.start for word in words], [word.end for word in words]
+    taken = np.zeros(len(words), dtype=bool)
+    placed = {}
+    for entity in sorted(entities, key=lambda entity: (entity.start - entity.end, entity)):
+        first, stop = bisect_right(ends, entity.start), bisect_left(starts, entity.end)
+        if first < stop and not taken[first:stop].any():
+            taken[first:stop] = True
+            placed[entity] = range(first, stop)
+    return placed
+
+
+def best_path(log_probabilities: np.ndarray, tags: Sequence[tuple[str, str]]) -> np.ndarray:
+    """The likeliest tags for (words, classes) in which every entity has a beginning (Viterbi)."""
+    begun = {label for prefix, label in tags if prefix == "B"}
+    free = np.array([prefix not in "IE" or label not in begun for prefix, label in tags])
+    continues = np.array([[a in "BI" and x == y for _, y in tags] for a, x in tags])
+    penalty = np.where(free | continues, 0.0, -np.inf)  # (from, to)
+
+    score = np.where(free, log_probabilities[0], -np.inf)
+    came_from = np.zeros(log_probabilities.shape, dtype=np.int32)
+    for index in range(1, len(came_from)):
+        options = score[:, None] + penalty
+        came_from[index] = options.argmax(0)
+        score = options.max(0) + log_probabilities[index]
+    path = np.full(len(came_from), score.argmax())
+    for index in range(len(path) - 1, 0, -1):
+        path[index - 1] = came_from[index, path[index]]
+    return path
+
+
+def find_runs(tags: Sequence[tuple[str, str]]) -> list[tuple[range, str]]:
+    """The words and the label of each entity."""
+    runs: list[tuple[range, str]] = []
+    for index, (prefix, label) in enumerate(tags):
+        if index and prefix in "IE" and tags[index - 1] in (("B", label), ("I", label)):
+            runs[-1] = (range(runs[-1][0].start, index + 1), label)
+        elif prefix != OUTSIDE:
+            runs.append((range(index, index + 1), label))
+    return runs

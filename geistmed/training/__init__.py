@@ -1,0 +1,1 @@
+"""What pretraining and fine-tuning share: devices, batches, checkpoints and LoRA."""

@@ -1,0 +1,25 @@
+"""Rows -> padded tensors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Batch = dict[str, Tensor]
+
+
+def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], value: int) -> Tensor:
+    padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
+    for target, row in zip(padded, rows, strict=True):
+        target[: len(row)] = row
+    return torch.from_numpy(padded)
+
+
+def model_inputs(rows: Sequence[Sequence[int] | np.ndarray], pad_id: int) -> Batch:
+    ids = pad_rows(rows, pad_id)
+    lengths = torch.tensor([len(row) for row in rows])
+    return {
+        "input_ids": ids,
+        "attention_mask": (torch.arange(ids.shape[1]) < lengths[:, None]).long(),
+    }

@@ -1,0 +1,83 @@
+"""Choices that follow from the hardware."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+
+from geistmed.cards.history import describe_cpu
+from geistmed.errors import GeistmedError
+
+# More tokens in one pass buy a CPU no speed, only memory.
+PASS_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
+
+
+def process_rank() -> int:
+    return int(os.environ.get("RANK", 0))
+
+
+def process_count() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
+
+
+@dataclass(frozen=True)
+class Hardware:
+    kind: str  # "cpu", "cuda" or "mps"
+    half: torch.dtype | None  # the autocast type
+    memory: int  # bytes for this process
+    name: str
+
+    @classmethod
+    def choose(cls, device: str) -> "Hardware":
+        available = {
+            "cuda": torch.cuda.is_available(),
+            "mps": torch.backends.mps.is_available(),
+            "cpu": True,
+        }
+        if device == "auto":
+            device = next(kind for kind, present in available.items() if present)
+        kind = device.lower().removesuffix(":0")
+        if kind not in available:
+            raise GeistmedError(
+                f"--device must be auto, cpu, cuda or mps, and not '{device}'. "
+                "To pick a GPU, set CUDA_VISIBLE_DEVICES."
+            )
+        if not available[kind]:
+            raise GeistmedError(f"PyTorch finds no {kind} device here. Use --device cpu.")
+        if kind == "cuda":
+            card = torch.cuda.get_device_properties(int(os.environ.get("LOCAL_RANK", 0)))
+            half = torch.bfloat16 if card.major >= 8 else torch.float16
+            return cls(kind, half, card.total_memory, card.name)
+        # Most processors emulate bf16, several times slower than fp32.
+        memory = psutil.virtual_memory().total // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return cls(kind, None, memory, describe_cpu() if kind == "cpu" else "Apple GPU")
+
+    def describe(self) -> str:
+        precision = str(self.half or torch.float32).removeprefix("torch.")
+        count = process_count()
+        return f"{self.name}, {precision}" + (f", {count} processes" if count > 1 else "")
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.kind, self.half, enabled=self.half is not None)
+
+    def training_tokens(self, model: Any) -> int:
+        """A cautious estimate of how many tokens' activations fit beside the optimizer."""
+        config = model.config
+        weights = sum(p.numel() * (16 if p.requires_grad else 4) for p in model.parameters())
+        per_token = config.num_hidden_layers * config.hidden_size * (80 if self.half else 120)
+        return max(int(0.6 * (self.memory - weights)) // per_token, 1)
+
+
+@contextmanager
+def explain_out_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        signs = ("out of memory", "can't allocate memory")
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
+            raise GeistmedError(f"Out of memory. {remedy}") from error
+        raise

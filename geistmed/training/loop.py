@@ -1,0 +1,184 @@
+"""Runs a job on `Trainer`, which brings devices, precision, DDP and FSDP."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+from transformers import PrinterCallback, Trainer, TrainingArguments
+
+from geistmed import progress
+from geistmed.checkpoints.models import quiet_transformers
+from geistmed.tasks.task import IGNORE
+from geistmed.training.batches import Batch
+from geistmed.training.checkpoints import Checkpoints
+from geistmed.training.hardware import (
+    PASS_TOKENS,
+    Hardware,
+    explain_out_of_memory,
+    process_count,
+    process_rank,
+)
+from geistmed.training.job import Job, Schedule
+from geistmed.training.settings import TrainingSettings
+from geistmed.training.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the run, after a checkpoint was saved."""
+
+
+def rate_factor(schedule: Schedule, step: int) -> float:
+    """Linear warm-up, then polynomial decay to zero. No step is wasted at a rate of zero."""
+    if step < schedule.warmup:
+        return (step + 1) / schedule.warmup
+    return (
+        max(schedule.steps - step, 0) / max(schedule.steps - schedule.warmup, 1)
+    ) ** schedule.power
+
+
+class Feed(IterableDataset[Batch]):
+    """This process's share of each step's rows, in `passes` batches.
+
+    The rows need not divide evenly, so the batch size is exact on any number of devices.
+    """
+
+    def __init__(self, job: Job, passes: int, trainer: Any) -> None:
+        self.job, self.passes, self.trainer = job, passes, trainer
+
+    def __iter__(self) -> Iterator[Batch]:
+        shares, first = self.passes * process_count(), self.passes * process_rank()
+        for rows in self.job.steps(self.trainer.state.global_step):
+            for share in range(first, first + self.passes):
+                own = rows[share * len(rows) // shares : (share + 1) * len(rows) // shares]
+                batch = self.job.collate(own or rows[-1:])
+                if not own:  # every process must make every pass
+                    batch["labels"].fill_(IGNORE)
+                else:
+                    self.trainer.tokens += int(batch["attention_mask"].sum())
+                yield batch
+
+
+class JobTrainer(Trainer):
+    def __init__(self, job: Job, model: Any, arguments: Any) -> None:
+        feed = Feed(job, arguments.gradient_accumulation_steps, self)
+        super().__init__(model, arguments, train_dataset=feed)
+        self.job, self.tokens = job, 0
+        self.model_accepts_loss_kwargs = True  # `Job.loss` divides by the step's label count
+        self.remove_callback(PrinterCallback)
+
+    def take_tokens(self) -> int:
+        tokens, self.tokens = self.tokens, 0
+        return tokens
+
+    def get_train_dataloader(self) -> DataLoader[Batch]:
+        return DataLoader(self.train_dataset, batch_size=None)
+
+    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+        self.optimizer = self.job.optimizer(self.model if model is None else model)
+        return self.optimizer
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        factor = partial(rate_factor, self.job.schedule)
+        self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
+            optimizer or self.optimizer, lambda step: factor(step)
+        )
+        return self.lr_scheduler
+
+    def compute_loss(self, model: Any, inputs: Batch, num_items_in_batch: Tensor) -> Tensor:
+        # Gradients are averaged over the processes, but each holds only its part of the sum.
+        return self.job.loss(model, inputs, num_items_in_batch) * self.args.world_size
+
+    def floating_point_ops(self, inputs: Batch) -> int:
+        return 0  # counting them walks all parameters in every pass
+
+
+def train(
+    job: Job, model: Any, settings: TrainingSettings, hardware: Hardware, checkpoints: Checkpoints
+) -> Any:
+    """Train `model` in place, from the last checkpoint if asked to. Returns the `Trainer`."""
+    schedule, resumed = job.schedule, None
+    if settings.resume and (latest := checkpoints.latest()):
+        resumed, job.state = latest
+        job.restore(resumed)
+
+    fitting = hardware.training_tokens(model)
+    rows = (
+        settings.micro_batch_size or min(fitting, PASS_TOKENS[hardware.kind]) // schedule.row_tokens
+    )
+    rows = min(max(rows, 1), -(-schedule.batch_size // process_count()))
+    passes = -(-schedule.batch_size // (rows * process_count()))
+    with quiet_transformers():
+        arguments = _arguments(checkpoints, schedule, passes, settings, hardware)
+        if rows * schedule.row_tokens > fitting:
+            log.info("Activations are recomputed, so that rows this long fit into memory.")
+            # transformers renamed the method within the range that we support.
+            enable = getattr(model, "activation_checkpointing_enable", None)
+            (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
+        trainer = JobTrainer(job, model, arguments)
+    if resumed is None and process_rank() == 0:
+        checkpoints.remove()
+    supervisor = Supervisor(trainer, job, checkpoints, settings.save_every)
+    trainer.add_callback(supervisor)
+
+    remedy = f"Lower --micro-batch-size (now {rows})" if rows > 1 else "Lower --max-length"
+    done = int(resumed.name.partition("-")[2]) if resumed else 0
+    try:
+        with explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")):
+            if resumed is None:
+                job.validate(trainer.model, 0)
+            with (
+                progress.bar(job.title, schedule.steps, done) as supervisor.advance,
+                supervisor.catching_signals(),
+                quiet_transformers(),
+            ):
+                trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
+    except BaseException:
+        with suppress(OSError):
+            checkpoints.out.rmdir()  # only if empty
+        raise
+    if supervisor.interrupted:
+        raise Interrupted(
+            f"Stopped after step {trainer.state.global_step} of {schedule.steps}, which is saved. "
+            "Run the same command with --resume to go on."
+        )
+    return trainer
+
+
+def _arguments(
+    checkpoints: Checkpoints,
+    schedule: Schedule,
+    passes: int,
+    settings: TrainingSettings,
+    hardware: Hardware,
+) -> Any:
+    distributed = process_count() > 1
+    arguments = TrainingArguments(
+        output_dir=os.fspath(checkpoints.out),
+        max_steps=schedule.steps,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=passes,
+        use_cpu=hardware.kind == "cpu",
+        bf16=hardware.half == torch.bfloat16,
+        fp16=hardware.half == torch.float16,
+        ddp_backend="gloo" if distributed and hardware.kind == "cpu" else None,
+        ddp_find_unused_parameters=False,
+        seed=settings.seed,
+        ignore_data_skip=True,  # `Feed` starts at the right step by itself
+        logging_steps=1,
+        logging_nan_inf_filter=False,
+        save_strategy="no",
+        disable_tqdm=True,
+        report_to="none",
+    )
+    if arguments.n_gpu > 1:
+        log.warning("Training on one GPU. For all of them, start geistmed with torchrun.")
+        arguments._n_gpu = 1  # `Trainer` would fall back on DataParallel
+    return arguments

@@ -1,0 +1,104 @@
+"""Watches a running job: progress, validation, checkpoints, signals and divergence."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import TrainerCallback
+
+from geistmed.errors import GeistmedError
+from geistmed.progress import Advance
+from geistmed.training.checkpoints import Checkpoints
+from geistmed.training.job import Job
+
+# A loss above the job's limit is borne for this many steps in a row, unless it is far above.
+PATIENCE = 20
+FAR = 10
+
+
+class Supervisor(TrainerCallback):
+    def __init__(
+        self, trainer: Any, job: Job, checkpoints: Checkpoints, save_every: int | None
+    ) -> None:
+        self.trainer, self.job, self.checkpoints = trainer, job, checkpoints
+        self.save_every = save_every
+        self.advance: Advance = lambda amount, remark: None
+        self.signalled = self.interrupted = False
+        self.bad_steps = 0
+        self.clock = time.monotonic()
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """SIGTERM and Ctrl-C let the step finish and be saved. A second Ctrl-C does not wait."""
+
+        def note(number: int, frame: object) -> None:
+            if self.signalled and number == signal.SIGINT and self.trainer.args.world_size == 1:
+                raise KeyboardInterrupt
+            self.signalled = True
+
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Dropout then depends on the step alone, not on whether the run was resumed.
+        seeds = np.random.SeedSequence([args.seed, state.global_step, args.process_index])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        self.step_started = time.monotonic()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        """`Trainer` calls this after every step, and acts on `control` straight afterwards."""
+        if "loss" not in logs:
+            return
+        step, schedule = state.global_step, self.job.schedule
+        state.log_history.clear()  # it would grow with every step, in every checkpoint
+        # With fp16, an infinite gradient is how the loss scale is found, and the step is skipped.
+        self._check(step, logs["loss"], 0.0 if args.fp16 else logs.get("grad_norm", 0.0))
+        counts = torch.tensor([self.trainer.take_tokens(), self.signalled], device=args.device)
+        tokens, signals = self.trainer.accelerator.reduce(counts, "sum").tolist()
+        speed = tokens / (time.monotonic() - self.step_started)
+        self.advance(1, f"loss {logs['loss']:.3f}, {speed:,.0f} tokens/s")
+
+        finished = step >= schedule.steps
+        if finished or step % schedule.validate_every == 0:
+            finished |= not self.job.validate(self.trainer.model, step)
+        self.interrupted = bool(signals) and not finished
+        is_due = bool(self.save_every) and step % (self.save_every or 1) == 0 and not self.bad_steps
+        control.should_save = not finished and (self.interrupted or is_due)
+        control.should_training_stop = finished or self.interrupted
+        now = time.monotonic()
+        self.job.state["seconds"] = self.job.state.get("seconds", 0.0) + now - self.clock
+        self.clock = now
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.trainer.accelerator.wait_for_everyone()
+        if state.is_world_process_zero:
+            folder = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            self.job.save(folder)
+            self.checkpoints.seal(folder, self.job.state)
+        self.trainer.accelerator.wait_for_everyone()
+
+    def _check(self, step: int, loss: float, gradient_norm: float) -> None:
+        limit = self.job.loss_limit()
+        self.bad_steps = self.bad_steps + 1 if loss > limit else 0
+        if (
+            not math.isfinite(loss + gradient_norm)
+            or loss > FAR * limit
+            or self.bad_steps > PATIENCE
+        ):
+            raise GeistmedError(
+                f"Training diverged at step {step} (loss {loss:.4g}), so no model was written. "
+                f"Checkpoints saved before that stay in {self.checkpoints.out}. Use a lower --lr."
+            )
