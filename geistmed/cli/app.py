@@ -1,0 +1,63 @@
+"""The commands as one program, and how it ends."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from typing import Annotated
+
+import typer
+
+from geistmed.cli import output
+from geistmed.errors import GeistmedError
+
+# Each has an `app` with its commands. `--help` lists them in this order.
+MODULES = (
+    "demo",
+    "conversions",
+    "tokenization",
+    "corpus",
+    "pretraining",
+    "data",
+    "finetuning",
+    "prediction",
+    "publishing",
+)
+
+app = typer.Typer(
+    name="geistmed",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in MODULES:
+    app.add_typer(import_module(f"geistmed.cli.{module}").app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        output.say(metadata.version("geistmed"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Long-document BERT models for German and German clinical text."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    try:
+        with output.reporting():
+            app(arguments, prog_name="geistmed")
+    except GeistmedError as error:
+        output.fail(str(error))
+        sys.exit(1)
+    except OSError as error:  # a full disk, a file without permission
+        output.fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        sys.exit(1)

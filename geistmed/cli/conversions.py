@@ -1,0 +1,58 @@
+"""`convert` and `export`."""
+
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from geistmed.cli import options, output
+
+app = Typer()
+
+Out = Annotated[str, Argument(help="The folder to write.")]
+
+
+@app.command()
+def convert(
+    context: Context,
+    source: options.Model,
+    out: Out,
+    to: Annotated[str | None, Option(help="longformer (the default) or nystromformer.")] = None,
+    max_length: Annotated[
+        int | None, Option(help="The longest document, in tokens. 8192 unless given.")
+    ] = None,
+    window: Annotated[
+        int | None, Option(help="The local window, half to each side. 512 unless given.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Turn a BERT or RoBERTa checkpoint into a model for long documents."""
+    from geistmed.conversions.convert import ConvertSettings, convert
+
+    result = convert(options.settings(ConvertSettings, context))
+    if json:
+        return output.say_json(result)
+    output.say(f"Wrote a {result.architecture} for {result.max_length:,} tokens to {result.out}.")
+    output.say(f"Largest difference from the source's outputs: {result.max_difference:.1e}")
+    for note in result.notes:
+        output.say(note)
+
+
+@app.command()
+def export(
+    context: Context,
+    model: options.Model,
+    out: Out,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Write a Longformer as a stock checkpoint, which needs no remote code."""
+    from geistmed.conversions.export import ExportSettings, export
+
+    result = export(options.settings(ExportSettings, context))
+    if json:
+        return output.say_json(result)
+    output.say(f"Wrote a stock Longformer to {result.out}.")
+    output.say(f"Largest difference on a long document: {result.max_difference:.1e}")
+    for note in result.notes:
+        output.say(note)

@@ -1,0 +1,5 @@
+"""`corpus`."""
+
+from typer import Typer
+
+app = Typer()

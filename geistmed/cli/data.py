@@ -1,0 +1,5 @@
+"""`inspect`."""
+
+from typer import Typer
+
+app = Typer()

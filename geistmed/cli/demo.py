@@ -1,0 +1,5 @@
+"""`demo`."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,5 @@
+"""`finetune` and `search`."""
+
+from typer import Typer
+
+app = Typer()

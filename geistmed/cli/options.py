@@ -1,0 +1,48 @@
+"""Arguments and options that several commands share. Their names are the settings' fields."""
+
+import dataclasses
+from typing import Annotated, Any, TypeVar
+
+from typer import Argument, Context, Option
+
+T = TypeVar("T")
+
+READING = "Reading data"
+TRAINING = "Training"
+
+Model = Annotated[str, Argument(help="A model folder or a Hub id, as NAME or NAME@REVISION.")]
+Corpus = Annotated[list[str], Argument(help="Files, folders, globs or Hub datasets.")]
+OutFolder = Annotated[str, Option(metavar="DIR", help="The folder to write.")]
+Task = Annotated[str, Option(help="ner, classify, multilabel, nli, or a plugin's task.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the output holds.")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+
+
+def _reading(text: str) -> Any:
+    return Option(help=text, rich_help_panel=READING)
+
+
+def _training(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel=TRAINING)
+
+
+Format = Annotated[str | None, _reading("The format, where the file does not tell.")]
+TextColumn = Annotated[str | None, _reading("The text's column: a name, or a number from 1.")]
+LabelColumn = Annotated[str | None, _reading("The label's column: a name, or a number from 1.")]
+
+Lr = Annotated[float | None, _training("The peak learning rate.")]
+BatchSize = Annotated[int | None, _training("Rows in one optimizer step, over all devices.")]
+MicroBatchSize = Annotated[
+    int | None, _training("Rows in one pass through one device. Less needs less memory.")
+]
+Lora = Annotated[bool, _training("Train small adapters, not the whole model.", "--lora")]
+SaveEvery = Annotated[int | None, _training("Keep a checkpoint every so many steps.")]
+Resume = Annotated[bool, _training("Go on from the last checkpoint in --out.", "--resume")]
+
+
+def settings(kind: type[T], context: Context, **other: Any) -> T:
+    """The settings object for a command, from its parameters of the same names."""
+    names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: context.params[name] for name in names & context.params.keys()} | other)

@@ -1,0 +1,140 @@
+"""Results go to stdout; progress and warnings go to stderr. Users' text is never markup."""
+
+import dataclasses
+import json
+import logging
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+import wrapt
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from geistmed import progress
+
+# Seconds between progress lines where stderr is a file, such as a cluster's log.
+LOG_INTERVAL = 30
+
+stdout = Console(markup=False, highlight=False, emoji=False)
+stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def _is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def plain(value: object, style: str = "") -> Text:
+    """A value as inert text: control characters, which could drive the terminal, are spelt out."""
+    text = f"{value:.4f}" if isinstance(value, float) else str(value).replace("\r\n", "\n")
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: ascii(c[0])[1:-1], text), style)
+
+
+def say(line: str | Text) -> None:
+    if _is_first_process():
+        stdout.print(line if isinstance(line, Text) else plain(line), soft_wrap=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of numbers are set to the right. No cell is ever cut."""
+    cells = list(rows)
+    columns = []
+    for place, name in enumerate(header):
+        is_number = any(isinstance(row[place], int | float) for row in cells)
+        columns.append(
+            Column(plain(name), justify="right" if is_number else "left", overflow="fold")
+        )
+    grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in cells:
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    if _is_first_process():
+        (stdout if stdout.is_terminal else Console(width=200)).print(grid)
+
+
+def say_json(result: Any) -> None:
+    """A command's result, a dataclass or a dict, as one JSON object."""
+    fields = result if isinstance(result, dict) else dataclasses.asdict(result)
+    if _is_first_process():
+        print(json.dumps(fields, default=os.fspath, allow_nan=False))
+
+
+def fail(message: str) -> None:
+    stderr.print(Text("Error: ", "bold red") + plain(message), soft_wrap=True)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        lead = Text("Warning: " if record.levelno >= logging.WARNING else "", "yellow")
+        stderr.print(lead + plain(record.getMessage()), soft_wrap=True)
+
+
+@contextmanager
+def _bar(title: str, total: int | None, done: int) -> Iterator[progress.Advance]:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TextColumn("{task.fields[remark]}", markup=False),
+        TimeRemainingColumn(),
+    )
+    # Steps on a CPU take minutes, so the time left needs a long memory.
+    with Progress(
+        *columns, console=stderr, transient=True, redirect_stdout=False, speed_estimate_period=3600
+    ) as bar:
+        task = bar.add_task(plain(title).plain, total=total, completed=done, remark="")
+        yield lambda amount, remark: bar.update(task, advance=amount, remark=remark)
+
+
+@contextmanager
+def _lines(title: str, total: int | None, done: int) -> Iterator[progress.Advance]:
+    started = last = time.monotonic()
+    count = done
+
+    def advance(amount: int, remark: str) -> None:
+        nonlocal count, last
+        count += amount
+        if time.monotonic() - last < LOG_INTERVAL or count == done:
+            return
+        last = time.monotonic()
+        parts = [f"{title}: {count:,}" + (f" of {total:,}" if total else ""), remark]
+        if total:
+            left = (last - started) * max(total - count, 0) / (count - done)
+            parts.append(f"{timedelta(seconds=round(left))} left")
+        stderr.print(plain(", ".join(filter(None, parts))), soft_wrap=True)
+
+    yield advance
+
+
+def _hide_bars(transformers_logging: Any) -> None:
+    """transformers draws a bar for every load and save. Those for downloads stay."""
+    transformers_logging.set_tqdm_hook(
+        lambda make, args, options: make(*args, **options | {"disable": True})
+    )
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show the library's notices and progress for as long as a command runs."""
+    log, handler = logging.getLogger("geistmed"), _Notices()
+    level = log.level
+    wrapt.register_post_import_hook(_hide_bars, "transformers.utils.logging")
+    if _is_first_process():
+        progress.display = _bar if sys.stderr.isatty() else _lines
+        log.setLevel(logging.INFO)
+    else:
+        handler.setLevel(logging.ERROR)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        progress.display = None

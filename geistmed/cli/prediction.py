@@ -1,0 +1,5 @@
+"""`predict`, `evaluate` and `score`."""
+
+from typer import Typer
+
+app = Typer()

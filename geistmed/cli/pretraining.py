@@ -1,0 +1,5 @@
+"""`pretrain` and `recipe`."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,5 @@
+"""`card`, `push` and `plugins`."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,5 @@
+"""`fertility` and `tokenizer`."""
+
+from typer import Typer
+
+app = Typer()

@@ -1,0 +1,70 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Tiny models gain nothing from threads, and the tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["GEISTMED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The public data sets, which are not part of the project."""
+    folder = Path(os.environ.get("GEISTMED_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public data sets are absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    """The folder of a tiny stock BERT that reads 32 tokens. Do not change it."""
+    from tests import tiny
+
+    return tiny.save_source(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def longformer(bert, tmp_path_factory):
+    """The folder of its conversion, which reads 256 tokens. Do not change it."""
+    import geistmed
+
+    out = tmp_path_factory.mktemp("longformer")
+    return geistmed.convert(geistmed.ConvertSettings(bert, out, max_length=256)).out
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.stderr
+        return json.loads(self.stdout)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command in this process. An exception that would be a traceback fails the test."""
+    from geistmed.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return Outcome(ended.value.code or 0, *capsys.readouterr())
+
+    return run
