@@ -25,9 +25,16 @@ BUILT_IN = {
     },
     "tasks": {
         "ner": "geistmed.tasks.ner:NER",
+        "classify": "geistmed.tasks.classify:CLASSIFY",
+        "multilabel": "geistmed.tasks.multilabel:MULTILABEL",
+        "nli": "geistmed.tasks.classify:NLI",
     },
+    # A file goes to the first format that recognises it.
     "formats": {
         "jsonl": "geistmed.data.jsonl:JSONL",
+        "text": "geistmed.data.text:TEXT",
+        "lines": "geistmed.data.text:LINES",
+        "blocks": "geistmed.data.text:BLOCKS",
     },
 }
 

@@ -1,0 +1,167 @@
+"""Files with a token on each line and a blank line after each sentence."""
+
+import csv
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+from geistmed.data.columns import fold
+from geistmed.data.files import BOM, head, open_text
+from geistmed.data.spans import TAG, check_tag, shown
+from geistmed.errors import GeistmedError
+
+log = logging.getLogger(__name__)
+
+SEPARATORS = "\t;, |"
+SAMPLE_LINES = 2000
+_TOKEN_NAMES = {"token", "tokens", "word", "words", "wort", "form", "text"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]  # one for each column, empty without a header
+    start: int  # the first line below any title and header
+    token: int
+    tags: list[int]
+    numbering: str | None  # what the first column counts: "tokens", "sentences" or nothing
+    certainty: float  # the share of lines that are a word and a tag
+
+
+@dataclass(frozen=True)
+class Sentence:
+    line: int
+    tokens: list[str]
+    levels: list[list[str]]
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """No cells for a blank line. A quote is a token, unless a spreadsheet has put it around one."""
+    line = line.removeprefix(BOM).strip(" \r\n")
+    if not line.strip(separator + "\t"):
+        return []
+    if separator == " ":
+        return re.split("[ \t]+", line.strip("\t"))
+    cells = line.split(separator)
+    if '"' in line and (separator != "\t" or '""' in line or line.endswith('"')):
+        with suppress(csv.Error):
+            parsed = next(csv.reader([line], delimiter=separator, strict=True))
+            cells = parsed if parsed[0] else cells
+    if cells[:2] == ["", ""] and separator != "\t":  # the separator as a token, without quotes
+        cells[:2] = [separator]
+    while not cells[-1].strip():
+        cells.pop()
+        if not cells:
+            return []
+    return [cell.strip(" ") for cell in cells]
+
+
+def _share(cells: Sequence[str], pattern: re.Pattern[str]) -> float:
+    return sum(bool(pattern.fullmatch(cell)) for cell in cells) / len(cells)
+
+
+def _layout(lines: Sequence[str], separator: str) -> Layout | None:
+    rows = [_cells(line, separator) for line in lines]
+    body = [row for row in rows if row and not row[0].startswith(("#", "-DOCSTART-"))]
+    body = body or [row for row in rows if row]
+    tagged = [row for row in body if any(map(TAG.fullmatch, row[1:]))]
+    if not body or (width := Counter(map(len, tagged or body)).most_common(1)[0][0]) < 2:
+        return None
+    columns = list(zip(*(row for row in tagged or body if len(row) == width), strict=True))
+    numbering = None
+    if width > 2 and all(cell.isdecimal() for cell in columns[0]):
+        repeats = sum(a == b for a, b in pairwise(columns[0]))
+        numbering = "sentences" if repeats > len(columns[0]) / 2 else "tokens"
+    token = 1 if numbering else 0
+    tags = [place for place in range(token + 1, width) if _share(columns[place], TAG) >= 0.5]
+    words = sum(len(row) == width and " " not in row[token] for row in tagged)
+
+    start, names = 1, [""] * width
+    for number, row in enumerate(rows if tagged else [], 1):
+        if len(row) == width and any(map(TAG.fullmatch, row[1:])):
+            break
+        if len(row) == width and fold(row[token]) in _TOKEN_NAMES:
+            start, names = number + 1, row
+        elif not row or (len(row) != width and start == number):
+            start = number + 1
+    above = sum(bool(row) and not row[0].startswith("#") for row in rows[: start - 1])
+    certainty = min(words / max(len(body) - min(above, 5), 1), 1)
+    return Layout(separator, names, start, token, tags or [width - 1], numbering, certainty)
+
+
+def find_layout(file: Path) -> Layout | None:
+    lines = re.split(r"\r\n?|\n", head(file)[:100_000], maxsplit=SAMPLE_LINES)[:SAMPLE_LINES]
+    layouts = [layout for one in SEPARATORS if (layout := _layout(lines, one))]
+    return max(layouts, key=lambda layout: layout.certainty, default=None)
+
+
+def require_layout(file: Path) -> Layout:
+    if layout := find_layout(file):
+        return layout
+    raise GeistmedError(f"{file} has no lines of a token and its tag, such as `Berlin B-LOC`.")
+
+
+def _is_comment(row: list[str], layout: Layout, is_in_sentence: bool) -> bool:
+    if not row[0].startswith("#"):
+        return row[0] == "-DOCSTART-"
+    if layout.numbering or len(row) != len(layout.names):
+        return True
+    return not is_in_sentence and not TAG.fullmatch(row[layout.tags[-1]])
+
+
+def _starts_sentence(row: list[str], before: list[str], numbering: str | None) -> bool:
+    if numbering == "sentences":
+        return row[0] != before[0]
+    return numbering == "tokens" and row[0] == "1" and before[0] != "0"
+
+
+def read_sentences(file: Path, layout: Layout, levels: Sequence[int]) -> Iterator[Sentence]:
+    """The tokens, and the tags in the columns `levels`, which must be in a known scheme."""
+    rows: list[list[str]] = []
+    first = 0
+
+    def sentence() -> Sentence:
+        tokens = [row[layout.token] for row in rows]
+        return Sentence(first, tokens, [[row[place] for row in rows] for place in levels])
+
+    with open_text(file) as stream:
+        for number, line in enumerate(stream, 1):
+            row = _cells(line, layout.separator)
+            if number < layout.start:
+                if row and row != layout.names and not _is_comment(row, layout, False):
+                    log.info(
+                        "%s, line %d: %s is taken as a title.", file, number, shown(line.strip())
+                    )
+                continue
+            if row and _is_comment(row, layout, bool(rows)):
+                continue
+            if rows and (not row or _starts_sentence(row, rows[-1], layout.numbering)):
+                yield sentence()
+                rows = []
+            if row:
+                try:
+                    _check_row(row, layout, levels)
+                except GeistmedError as error:
+                    raise GeistmedError(f"{file}, line {number}: {error}") from None
+                first = first if rows else number
+                rows.append(row)
+    if rows:
+        yield sentence()
+
+
+def _check_row(row: list[str], layout: Layout, levels: Sequence[int]) -> None:
+    width = len(layout.names)
+    if layout.separator == " " and len(row) > width:  # a token with a space in it
+        stop = layout.token + len(row) - width + 1
+        row[layout.token : stop] = [" ".join(row[layout.token : stop])]
+    if len(row) <= max([layout.token, *levels]):
+        raise GeistmedError(
+            f"there are {len(row)} columns, where the other lines have {width}. Complete the line."
+        )
+    for place in levels:
+        check_tag(row[place])
