@@ -1,0 +1,80 @@
+"""The specification: each attention written densely, one document at a time."""
+
+import torch
+from torch.nn.functional import conv2d
+
+
+def _heads(attention, projected):
+    return projected.view(len(projected), attention.heads, attention.dim).transpose(0, 1)
+
+
+def _weights(query, key, allowed=None):
+    scores = query @ key.mT / query.shape[-1] ** 0.5
+    return (scores if allowed is None else scores.masked_fill(~allowed, -torch.inf)).softmax(-1)
+
+
+def _band(length, window):
+    place = torch.arange(length)
+    return (place[:, None] - place).abs() <= window // 2
+
+
+def longformer(attention, config, hidden, query, key, value, is_global):
+    local = _weights(query, key, _band(len(hidden), attention.window) | is_global) @ value
+    query = query + _heads(attention, attention.query_global(hidden))
+    key = key + _heads(attention, attention.key_global(hidden))
+    value = value + _heads(attention, attention.value_global(hidden))
+    return torch.where(is_global[:, None], _weights(query, key) @ value, local)
+
+
+def _pseudo_inverse(matrix):
+    eye = torch.eye(matrix.shape[-1])
+    inverse = torch.stack([head.T / head.sum(0).max() for head in matrix])
+    for _ in range(6):
+        p = matrix @ inverse
+        inverse = inverse @ (13 * eye - 15 * p + 7 * p @ p - p @ p @ p) / 4
+    return inverse
+
+
+def nystromformer(attention, config, hidden, query, key, value, is_global):
+    length = len(hidden)
+    count = min(config.num_landmarks, length)
+    segment = torch.arange(length) * count // length
+    query_means, key_means = (
+        torch.stack([x[:, segment == index].mean(1) for index in range(count)], dim=1)
+        for x in (query, key)
+    )
+    inverse = _pseudo_inverse(_weights(query_means, key_means))
+    context = _weights(query, key_means) @ inverse @ _weights(query_means, key) @ value
+    if attention.window:
+        local = _weights(query, key, _band(length, attention.window)) @ value
+        context = local + attention.gate.weight[:, None] * context
+    padding = (config.conv_kernel_size // 2, 0)
+    return context + conv2d(value, attention.conv.weight, padding=padding, groups=attention.heads)
+
+
+def encode(model, ids, is_global):
+    """The last hidden state of one unpadded document."""
+    config, embeddings = model.config, model.embeddings
+    attend = longformer if "longformer" in config.model_type else nystromformer
+    period = config.position_period
+    table = embeddings.position_embeddings.weight.repeat(len(ids) // period + 1, 1)
+    offsets = torch.cat([torch.zeros_like(table[:period]), embeddings.position_offsets.weight[1:]])
+    hidden = embeddings.LayerNorm(
+        embeddings.word_embeddings(ids)
+        + embeddings.token_type_embeddings.weight[0]
+        + table[: len(ids)]
+        + offsets[: len(ids)]
+    )
+    for layer in model.encoder.layer:
+        attention = layer.attention.self
+        query, key, value = (
+            _heads(attention, project(hidden))
+            for project in (attention.query, attention.key, attention.value)
+        )
+        if len(ids) <= config.full_attention_limit:
+            context = _weights(query, key) @ value
+        else:
+            context = attend(attention, config, hidden, query, key, value, is_global)
+        hidden = layer.attention.output(context.transpose(0, 1).flatten(1), hidden)
+        hidden = layer.output(layer.intermediate(hidden), hidden)
+    return hidden
