@@ -31,7 +31,16 @@ BUILT_IN = {
     },
     # A file goes to the first format that recognises it.
     "formats": {
+        "brat": "geistmed.data.brat:BRAT",
+        "cas": "geistmed.data.cas:CAS",
         "jsonl": "geistmed.data.jsonl:JSONL",
+        "germeval2014": "geistmed.data.conll:GERMEVAL2014",
+        "conll": "geistmed.data.conll:CONLL",
+        "csv": "geistmed.data.delimited:DELIMITED",
+        "tsv": "geistmed.data.delimited:DELIMITED",
+        "excel": "geistmed.data.excel:EXCEL",
+        "parquet": "geistmed.data.arrow:PARQUET",
+        "arrow": "geistmed.data.arrow:ARROW",
         "text": "geistmed.data.text:TEXT",
         "lines": "geistmed.data.text:LINES",
         "blocks": "geistmed.data.text:BLOCKS",

@@ -83,3 +83,13 @@ def named_columns(
                     f"one as --{'text' if role == 'text' else 'label'}-column."
                 )
     return Columns(**found | chosen)
+
+
+def is_header(row: Sequence[str]) -> bool:
+    """Whether the cells are all short, and one is a usual name for a text or its label."""
+    if any(len(cell) > 60 for cell in row):
+        return False
+    names = {fold(cell) for cell in row} - {""}
+    if len(row) == 1:
+        return names == {"text"}
+    return not names.isdisjoint((*NAMES["text"], *NAMES["tokens"], "label", "labels", "entities"))

@@ -1,9 +1,11 @@
 """A file, compressed or not -> bytes and text."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +20,8 @@ from geistmed.errors import GeistmedError
 BOM = "\ufeff"
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 HEAD_BYTES = 2**20
+
+_GARBLED_UMLAUT = re.compile("Ã[¤¶¼Ÿ]")  # UTF-8's ä, ö, ü and ß, seen as Windows-1252
 
 
 def _open_zstandard(file: Path) -> BinaryIO:
@@ -70,23 +74,48 @@ def is_larger(file: Path, size: int) -> bool:
 def _head_bytes(file: Path) -> bytes:
     with open_bytes(file) as stream:
         data = stream.read(HEAD_BYTES)
-    if len(data) == HEAD_BYTES:  # a cut before a space splits no character, in UTF-16 either
-        data = data[: data.rfind(b" ")]
-        data = data[: len(data) - len(data) % 2] if b"\0" in data[-64:] else data
-    return data
+    if len(data) < HEAD_BYTES:
+        return data
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # no character may be cut
+        return data[: data.rfind(b" ") // 2 * 2]
+    return data.rstrip(bytes(range(128, 256)))
 
 
 @lru_cache(maxsize=2)  # several formats look at the same file in turn
 def _decode(data: bytes) -> tuple[str, str] | None:
-    match = from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
-    return match and (match.encoding, str(match))
+    # Only whether the bytes decode counts. The library's judgement of how natural a text looks
+    # turns some short ones with emoji into Windows-1252.
+    match = from_bytes(
+        data,
+        cp_isolation=ENCODINGS,
+        steps=1,
+        chunk_size=1,
+        threshold=99.0,
+        preemptive_behaviour=False,
+    ).best()
+    return (match.encoding, str(match)) if match else None
 
 
 def _examine(file: Path) -> tuple[str, str]:
     found = _decode(_head_bytes(file))
-    if found is None:
-        raise GeistmedError(f"{file} is no text in UTF-8, UTF-16 or Windows-1252.")
+    if found is None or found[1].count("\0") > 2 + len(found[1]) / 20:
+        raise GeistmedError(
+            f"{file} is no text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
+            "Save it as UTF-8."
+        )
+    if found[0] == "cp1252" and _GARBLED_UMLAUT.search(found[1]):
+        raise _mixed_encodings(file, "utf_8")
     return found
+
+
+def _mixed_encodings(file: Path, encoding: str) -> GeistmedError:
+    with open_bytes(file) as stream:
+        lines = enumerate(io.TextIOWrapper(stream, encoding, "replace"), 1)
+        number = next((number for number, line in lines if "\ufffd" in line), 1)
+    return GeistmedError(
+        f"{file}, line {number}: this line is damaged or in another encoding than the rest. "
+        "Repair it, or save the whole file as UTF-8."
+    )
 
 
 def head(file: Path) -> str:
@@ -100,13 +129,7 @@ def open_text(file: Path, newline: str | None = None, keep_bom: bool = False) ->
     if encoding == "utf_8" and not keep_bom:
         encoding = "utf_8_sig"
     try:
-        with open_bytes(file) as stream:
-            yield io.TextIOWrapper(stream, encoding, newline=newline)
+        with open_bytes(file) as raw, io.TextIOWrapper(raw, encoding, newline=newline) as stream:
+            yield stream
     except UnicodeDecodeError as error:
-        with open_bytes(file) as stream:
-            lines = enumerate(io.TextIOWrapper(stream, encoding, "replace"), 1)
-            number = next(number for number, line in lines if "\ufffd" in line)
-        raise GeistmedError(
-            f"{file}, line {number}: byte {error.object[error.start]:#04x} does not fit the "
-            "encoding of the lines before it. Save the whole file as UTF-8."
-        ) from error
+        raise _mixed_encodings(file, encoding) from error

@@ -6,11 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
-from geistmed.data.columns import fold
+from geistmed.data.columns import find_column, fold
 from geistmed.data.files import BOM, head, open_text
 from geistmed.data.spans import TAG, check_tag, shown
 from geistmed.errors import GeistmedError
@@ -30,7 +31,8 @@ class Layout:
     token: int
     tags: list[int]
     numbering: str | None  # what the first column counts: "tokens", "sentences" or nothing
-    certainty: float  # the share of lines that are a word and a tag
+    certainty: float  # the share of lines that are a word and a known tag
+    regularity: float  # the share that are single words, as many as there are columns
 
 
 @dataclass(frozen=True)
@@ -91,19 +93,28 @@ def _layout(lines: Sequence[str], separator: str) -> Layout | None:
             start = number + 1
     above = sum(bool(row) and not row[0].startswith("#") for row in rows[: start - 1])
     certainty = min(words / max(len(body) - min(above, 5), 1), 1)
-    return Layout(separator, names, start, token, tags or [width - 1], numbering, certainty)
+    regularity = sum(len(row) == width and " " not in "".join(row) for row in body) / len(body)
+    tags = tags or [width - 1]
+    return Layout(separator, names, start, token, tags, numbering, certainty, regularity)
+
+
+@lru_cache(maxsize=1)  # two formats ask, and then one reads
+def _best_layout(sample: str) -> Layout | None:
+    lines = re.split(r"\r\n?|\n", sample, maxsplit=SAMPLE_LINES)[:SAMPLE_LINES]
+    layouts = [layout for one in SEPARATORS if one in sample and (layout := _layout(lines, one))]
+    return max(layouts, key=lambda layout: (layout.certainty, layout.regularity), default=None)
 
 
 def find_layout(file: Path) -> Layout | None:
-    lines = re.split(r"\r\n?|\n", head(file)[:100_000], maxsplit=SAMPLE_LINES)[:SAMPLE_LINES]
-    layouts = [layout for one in SEPARATORS if (layout := _layout(lines, one))]
-    return max(layouts, key=lambda layout: layout.certainty, default=None)
+    return _best_layout(head(file)[:100_000])
 
 
-def require_layout(file: Path) -> Layout:
-    if layout := find_layout(file):
+def require_layout(file: Path, token_column: str | None = None) -> Layout:
+    if not (layout := find_layout(file)):
+        raise GeistmedError(f"{file} has no lines of a token and its tag, such as `Berlin B-LOC`.")
+    if token_column is None:
         return layout
-    raise GeistmedError(f"{file} has no lines of a token and its tag, such as `Berlin B-LOC`.")
+    return replace(layout, token=find_column(token_column, layout.names, str(file)))
 
 
 def _is_comment(row: list[str], layout: Layout, is_in_sentence: bool) -> bool:
@@ -120,8 +131,10 @@ def _starts_sentence(row: list[str], before: list[str], numbering: str | None) -
     return numbering == "tokens" and row[0] == "1" and before[0] != "0"
 
 
-def read_sentences(file: Path, layout: Layout, levels: Sequence[int]) -> Iterator[Sentence]:
-    """The tokens, and the tags in the columns `levels`, which must be in a known scheme."""
+def read_sentences(
+    file: Path, layout: Layout, levels: Sequence[int], strict: bool = True
+) -> Iterator[Sentence]:
+    """The tokens, and the tags in the columns `levels`. If `strict`, in a known scheme."""
     rows: list[list[str]] = []
     first = 0
 
@@ -145,11 +158,11 @@ def read_sentences(file: Path, layout: Layout, levels: Sequence[int]) -> Iterato
                 rows = []
             if row:
                 try:
-                    _check_row(row, layout, levels)
+                    _check_row(row, layout, levels if strict else [])
                 except GeistmedError as error:
                     raise GeistmedError(f"{file}, line {number}: {error}") from None
                 first = first if rows else number
-                rows.append(row)
+                rows.append(row + [""] * (len(layout.names) - len(row)))
     if rows:
         yield sentence()
 
