@@ -1,5 +1,129 @@
 """`finetune` and `search`."""
 
-from typer import Typer
+from typing import Annotated, Any
+
+from typer import Context, Option, Typer
+
+from geistmed.cli import options, output
+from geistmed.cli.prediction import MaxLength, Truncate, show_metrics
 
 app = Typer()
+
+
+Train = Annotated[str, Option(metavar="DATA", help="The labelled data to learn from.")]
+Dev = Annotated[
+    str | None, Option(metavar="DATA", help="Validation data. A tenth of --train unless given.")
+]
+Test = Annotated[str | None, Option(metavar="DATA", help="Data to score the result on.")]
+Epochs = Annotated[int | None, options.training("The most passes over the training data.")]
+Warmup = Annotated[float | None, options.training("The share of steps in which the rate rises.")]
+MinLabelCount = Annotated[
+    int, options.training("Learn only labels with this many training examples.")
+]
+Seeds = Annotated[int, options.training("Train with this many seeds, for the mean and the spread.")]
+
+
+@app.command()
+def finetune(
+    context: Context,
+    model: options.Model,
+    task: options.Task,
+    train: Train,
+    out: options.OutFolder,
+    dev: Dev = None,
+    test: Test = None,
+    epochs: Epochs = None,
+    lr: options.Lr = None,
+    batch_size: options.BatchSize = None,
+    warmup: Warmup = None,
+    micro_batch_size: options.MicroBatchSize = None,
+    lora: options.Lora = False,
+    min_label_count: MinLabelCount = 1,
+    seeds: Seeds = 1,
+    save_every: options.SaveEvery = None,
+    resume: options.Resume = False,
+    report_to: options.ReportTo = None,
+    max_length: MaxLength = None,
+    truncate: Truncate = False,
+    format: options.Format = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Train a model to find entities or to label documents."""
+    from geistmed.finetuning.finetune import FinetuneSettings, finetune
+
+    result = finetune(options.settings(FinetuneSettings, context))
+    if json:
+        return output.say_json(result)
+    _show(result)
+
+
+@app.command()
+def search(
+    context: Context,
+    model: options.Model,
+    task: options.Task,
+    train: Train,
+    out: options.OutFolder,
+    dev: Dev = None,
+    test: Test = None,
+    grid: Annotated[str | None, Option(help="Try every point of a grid: geistbert.")] = None,
+    trials: Annotated[
+        int | None, Option(help="Sample this many settings, and stop poor ones. 20 unless given.")
+    ] = None,
+    epochs: Epochs = None,
+    lr: options.Lr = None,
+    batch_size: options.BatchSize = None,
+    warmup: Warmup = None,
+    micro_batch_size: options.MicroBatchSize = None,
+    lora: options.Lora = False,
+    min_label_count: MinLabelCount = 1,
+    seeds: Seeds = 1,
+    save_every: options.SaveEvery = None,
+    resume: options.Resume = False,
+    max_length: MaxLength = None,
+    truncate: Truncate = False,
+    format: options.Format = None,
+    text_column: options.TextColumn = None,
+    label_column: options.LabelColumn = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Fine-tune with many rates, batch sizes and warm-ups, and keep the best model."""
+    from geistmed.finetuning.search import SearchSettings, search
+
+    result = search(options.settings(SearchSettings, context))
+    if json:
+        return output.say_json(result)
+    output.table(
+        ["trial", "rate", "batch size", "warm-up", "state", result.settings["search_metric"]],
+        (
+            [
+                x.number,
+                f"{x.lr:g}",
+                x.batch_size,
+                f"{x.warmup:g}",
+                x.state,
+                "" if x.value is None else x.value,
+            ]
+            for x in result.trials
+        ),
+    )
+    output.say(f"Trial {result.settings['best_trial']} did best on the validation data.")
+    _show(result)
+
+
+def _show(result: Any) -> None:
+    if result.scored_on:
+        output.say(f"Scores on the {result.scored_on} data:")
+        show_metrics(result.metrics)
+    if result.scored_on == "validation":
+        output.say("The model was chosen on this data. For scores to report, give --test.")
+    seed = f" of seed {result.settings['seed']}" if "seeds" in result.settings else ""
+    output.say(f"Wrote the model{seed} to {result.out}.")

@@ -1,18 +1,27 @@
 """`geistmed evaluate`."""
 
+import logging
 from dataclasses import dataclass
+from pathlib import Path
 
-from geistmed import plugins, progress
-from geistmed.finetuning.labelled import Labelled
-from geistmed.finetuning.predict import InferenceSettings
+from geistmed import progress
+from geistmed.data.reading import source_files, source_name
+from geistmed.finetuning.predict import InferenceSettings, task_of
+from geistmed.finetuning.report.page import check_report, write_report
+from geistmed.finetuning.score import Side, check_metric, compare
 from geistmed.outputs import PathLike
+from geistmed.tasks.encoding import check_text
 from geistmed.tasks.task import Metrics
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class EvaluateSettings(InferenceSettings):
     model: PathLike
     data: PathLike
+    metric: str | None = None  # a shared task's own
+    report: PathLike | None = None  # an HTML file to write
 
 
 @dataclass(frozen=True)
@@ -20,12 +29,33 @@ class EvaluateResult:
     task: str
     documents: int
     metrics: Metrics
+    cut_tokens: int  # what `truncate` left unread
+    report: Path | None
 
 
 def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     """Score a fine-tuned model on labelled data. The model's folder is left as it is."""
-    predictor = settings.load(settings.model)
-    task = plugins.load("tasks", predictor.task)
-    gold = Labelled.read(settings.data, settings, task).documents
-    predicted = list(progress.track(predictor.stream(gold), "Predicting", len(gold)))
-    return EvaluateResult(task.name, len(gold), task.score(gold, predicted))
+    files = source_files(settings.data)
+    report = None if settings.report is None else check_report(settings.report, files)
+    task, config = task_of(settings.model)
+    check_metric(settings.metric, task)
+    gold = Side.read(settings.data, settings, task, settings.metric, is_gold=True)
+    for document in gold.documents:
+        check_text(document)
+        task.check(document)
+    labels = {label for document in gold.documents for label in task.labels_of(document)}
+    # Without the classes that every model has, such as the tag for no entity.
+    known = set(config.id2label.values()) - set(task.classes([]))
+    if unknown := sorted(label for label in labels if known.isdisjoint(task.classes([label]))):
+        log.warning("The model lacks these labels, which count as missed: %s.", ", ".join(unknown))
+
+    predictor, count = settings.load(settings.model), len(gold.documents)
+    predicted = list(progress.track(predictor.stream(gold.documents), "Predicting", count))
+    metrics = compare(gold, Side(predicted), task, settings.metric)
+    if report:
+        facts = {"Model": source_name(settings.model), "Data": source_name(settings.data)}
+        facts |= {"Task": task.name, "Documents": f"{count:,}"}
+        facts |= {"Metric": settings.metric} if settings.metric else {}
+        facts |= {"Tokens cut": f"{predictor.cut_tokens:,}"} if settings.truncate else {}
+        write_report(report, facts, task, gold.documents, predicted, metrics)
+    return EvaluateResult(task.name, count, metrics, predictor.cut_tokens, report)

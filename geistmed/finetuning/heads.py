@@ -1,8 +1,12 @@
 """Putting a task's head on a model."""
 
+import copy
 import logging
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
 from geistmed.checkpoints.locate import Located
@@ -12,31 +16,41 @@ from geistmed.tasks.task import Task
 log = logging.getLogger(__name__)
 
 
-def load_for_task(located: Located, task: Task, classes: list[str]) -> Any:
-    """Keep a trained head of this kind that knows all the classes; otherwise start a new one."""
-    config = load_config(located)
-    head = saved_head(config)
-    is_multilabel = config.problem_type == "multi_label_classification"
-    keep = (
-        head == task.auto_class
-        and is_multilabel == (task.problem_type == "multi_label_classification")
-        and set(classes) <= set(config.id2label.values())
-    )
-    if not keep:
-        config.id2label = dict(enumerate(classes))
-        config.label_thresholds = None
-        if head not in ("AutoModel", "AutoModelForMaskedLM"):
-            log.warning(
-                "%s has a head for another task or other labels; it gets a new one.", located.name
-            )
-    config.label2id = {name: index for index, name in config.id2label.items()}
-    config.problem_type, config.finetuning_task = task.problem_type, task.name
-    if hasattr(config, "attention_probs_dropout_prob"):
-        config.attention_probs_dropout_prob = 0.0  # it would leave the fused kernel
+class Head:
+    """Keeps a trained head of this kind that knows all the classes; otherwise starts a new one."""
 
-    model, _ = load_model(located, config, task.auto_class)
-    if not keep:  # an old head of the same shape has been loaded
-        *_, output = (part for part in model.classifier.modules() if isinstance(part, nn.Linear))
-        nn.init.normal_(output.weight, std=config.initializer_range)
-        nn.init.zeros_(output.bias)
-    return model
+    def __init__(self, located: Located, task: Task, classes: list[str]) -> None:
+        self.located, self.task = located, task
+        self.config = config = load_config(located)
+        head = saved_head(config)
+        is_multilabel = config.problem_type == "multi_label_classification"
+        self.is_new = not (
+            head == task.auto_class
+            and is_multilabel == (task.problem_type == "multi_label_classification")
+            and set(classes) <= set(config.id2label.values())
+        )
+        if self.is_new:
+            config.id2label = dict(enumerate(classes))
+            if head not in ("AutoModel", "AutoModelForMaskedLM"):
+                log.warning(
+                    "%s has a head for another task or other labels; it gets a new one.",
+                    located.name,
+                )
+        config.label_thresholds = None  # they were tuned to the old weights
+        config.label2id = {name: index for index, name in config.id2label.items()}
+        config.problem_type, config.finetuning_task = task.problem_type, task.name
+        if hasattr(config, "attention_probs_dropout_prob"):
+            config.attention_probs_dropout_prob = 0.0  # it would leave the fused kernel
+
+    def load(self, targets: Sequence[np.ndarray] = ()) -> Any:
+        """A model to start from. A new multi-label head starts at the `targets`' frequencies."""
+        model, _ = load_model(self.located, copy.deepcopy(self.config), self.task.auto_class)
+        if self.is_new:  # an old head of the same shape may have been loaded
+            *_, output = (x for x in model.classifier.modules() if isinstance(x, nn.Linear))
+            nn.init.normal_(output.weight, std=self.config.initializer_range)
+            nn.init.zeros_(output.bias)
+            if targets and self.task.problem_type == "multi_label_classification":
+                # From zero, the whole encoder would first be bent to say "no" to every label.
+                share = (np.sum(targets, axis=0) + 0.5) / (len(targets) + 1)
+                output.bias.data.copy_(torch.from_numpy(share).logit())
+        return model

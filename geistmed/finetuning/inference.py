@@ -5,13 +5,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import gather_object
 
+from geistmed import progress
+from geistmed.data.document import Document
+from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
+from geistmed.tasks.task import Task
 from geistmed.training.batches import Batch, model_inputs, pad_rows
-from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
+from geistmed.training.hardware import (
+    PASS_TOKENS,
+    Hardware,
+    explain_out_of_memory,
+    process_count,
+    process_rank,
+)
 
 # Windows are sorted by length within this many passes' worth of documents.
 LOOK_AHEAD = 8
+
+Computed = list[tuple[Encoded, list[np.ndarray]]]
 
 
 def window_inputs(windows: Sequence[Window], encoder: DocumentEncoder) -> Batch:
@@ -37,11 +50,41 @@ def compute_logits(
             yield encoded, [next(in_order) for _ in encoded.windows]
 
 
+def compute_together(
+    model: Any,
+    encoder: DocumentEncoder,
+    documents: Sequence[Encoded],
+    hardware: Hardware,
+    show: bool = False,
+) -> Computed:
+    """Every process computes a share, and all get the whole in the order given."""
+    own = documents[process_rank() :: process_count()]
+    computed = compute_logits(model, encoder, own, hardware)
+    if show:
+        computed = progress.track(computed, "Predicting", len(own))
+    shares = [[logits for _, logits in computed]]
+    if process_count() > 1:
+        shares = gather_object(shares)
+    return [(one, shares[i % len(shares)][i // len(shares)]) for i, one in enumerate(documents)]
+
+
+def tune_and_decode(task: Task, validation: Computed, config: Any) -> list[Document]:
+    predicted = [task.decode(*pair, config) for pair in validation]
+    if task.calibrate([encoded.document for encoded, _ in validation], predicted, config):
+        return [task.decode(*pair, config) for pair in validation]
+    return predicted
+
+
 def _run(model: Any, batch: Batch, hardware: Hardware) -> np.ndarray:
     model.eval()
     batch = {name: value.to(model.device) for name, value in batch.items()}
     with torch.no_grad(), hardware.autocast(), explain_out_of_memory("Lower --max-length."):
-        return model(**batch).logits.float().cpu().numpy()
+        logits = model(**batch).logits.float().cpu().numpy()
+    if not np.isfinite(logits).all():
+        raise GeistmedError(
+            "The model's outputs are not numbers, so its training diverged. Use a lower --lr."
+        )
+    return logits
 
 
 def _chunks(documents: Iterable[Encoded], tokens: int) -> Iterator[list[Encoded]]:
@@ -63,4 +106,4 @@ def _passes(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     while order:
         count = max(budget // max(lengths[order[0]], 1), 1)
         yield order[:count]
-        order = order[count:]
+        del order[:count]

@@ -1,7 +1,7 @@
 """Fine-tuning as a job for the training loop."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
-from geistmed.finetuning.inference import compute_logits, window_inputs
+from geistmed.finetuning.inference import compute_together, tune_and_decode, window_inputs
 from geistmed.modeling.losses import cross_entropy
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
-from geistmed.tasks.task import IGNORE, Metrics, Task
+from geistmed.tasks.task import IGNORE, Task
 from geistmed.training.batches import Batch, pad_rows
-from geistmed.training.hardware import Hardware, process_count, process_rank
+from geistmed.training.hardware import Hardware
 from geistmed.training.job import Job, Schedule, parameter_groups
 
 log = logging.getLogger(__name__)
@@ -33,6 +32,14 @@ PATIENCE = 3
 WEIGHT_DECAY = 0.01
 
 
+def trained_weights(model: Any) -> dict[str, Tensor]:
+    return {
+        name: parameter.detach().to("cpu", copy=True)
+        for name, parameter in model.named_parameters()
+        if parameter.requires_grad
+    }
+
+
 @dataclass
 class FinetuneJob(Job):
     task: Task
@@ -43,6 +50,8 @@ class FinetuneJob(Job):
     hardware: Hardware
     lr: float
     seed: int
+    metric: str
+    go_on: Callable[[list[float]], bool] | None = None  # asked with the scores of all epochs
     title = "Fine-tuning"
 
     def __post_init__(self) -> None:
@@ -89,30 +98,23 @@ class FinetuneJob(Job):
         groups += parameter_groups(head, self.lr * HEAD_RATE_FACTOR, WEIGHT_DECAY)
         return torch.optim.AdamW(groups, fused=True)
 
-    def measure(self, model: Any) -> Metrics:
-        """The validation scores, after tuning the task's decoding to them."""
-        own = self.validation[process_rank() :: process_count()]
-        computed = gather_object(list(compute_logits(model, self.encoder, own, self.hardware)))
-        gold = [encoded.document for encoded, _ in computed]
-        predicted = [self.task.decode(*pair, model.config) for pair in computed]
-        if self.task.calibrate(gold, predicted, model.config):
-            predicted = [self.task.decode(*pair, model.config) for pair in computed]
-        return self.task.score(gold, predicted)
-
     def validate(self, model: Any, step: int) -> bool:
         if step == 0 or not self.validation:
             return True
+        computed = compute_together(model, self.encoder, self.validation, self.hardware)
+        predicted = tune_and_decode(self.task, computed, model.config)
+        scores = self.task.score([encoded.document for encoded in self.validation], predicted)
         curve = self.state["curve"]
-        curve.append(self.measure(model)[self.task.metric])
-        log.info("Epoch %d: validation %s %.4f", len(curve), self.task.metric, curve[-1])
+        curve.append(scores[self.metric])
+        log.info("Epoch %d: validation %s %.4f", len(curve), self.metric, curve[-1])
+        # AUROC can be perfect while every decision is still wrong, so the task's metric is second.
+        rank = [scores[self.metric], scores[self.task.metric]]
         # A tie goes to the later epoch: on a small set, the score moves in coarse steps.
-        if curve[-1] >= max(curve):
-            self.state["best_epoch"] = len(curve)
-            self.best = {
-                name: parameter.detach().to("cpu", copy=True)
-                for name, parameter in model.named_parameters()
-                if parameter.requires_grad
-            }
+        if rank >= self.state.get("best_rank", []):
+            self.state |= {"best_epoch": len(curve), "best_rank": rank}
+            self.best = trained_weights(model)
+        if self.go_on and not self.go_on(curve):
+            return False
         # Scores are noisy while the rate is high, so the first half always runs.
         stale = len(curve) - self.state["best_epoch"]
         return stale < PATIENCE or 2 * step < self.schedule.steps

@@ -1,110 +1,41 @@
-"""`geistmed predict`, and the same from Python."""
+"""`geistmed predict`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from geistmed import plugins, progress
+from geistmed import progress
 from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.models import load_config, load_model, saved_head
-from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.checkpoints.models import load_config
 from geistmed.data.document import Document
-from geistmed.data.reading import ReadSettings, read_documents
-from geistmed.errors import GeistmedError, require_positive
-from geistmed.finetuning.inference import compute_logits
+from geistmed.data.reading import ReadSettings, read_documents, source_files
+from geistmed.errors import GeistmedError
+from geistmed.finetuning.predictor import Predictor, find_task
 from geistmed.outputs import PathLike, check_file, staged_file
-from geistmed.tasks.encoding import DocumentEncoder, Encoded
+from geistmed.tasks.encoding import check_text
 from geistmed.tasks.task import Task
-from geistmed.training.hardware import Hardware
-from geistmed.training.starting import check_length, check_vocabulary
-
-
-def predict_encoded(
-    model: Any, task: Task, encoder: DocumentEncoder, encoded: Sequence[Encoded], hardware: Hardware
-) -> list[Document]:
-    computed = progress.track(
-        compute_logits(model, encoder, encoded, hardware), "Predicting", len(encoded)
-    )
-    return [task.decode(one, logits, model.config) for one, logits in computed]
-
-
-def find_task(config: Any, name: str) -> Task:
-    """The task that a model was fine-tuned for, by us or by others."""
-    head = saved_head(config)
-    if getattr(config, "finetuning_task", None) in plugins.find("tasks"):
-        task = plugins.load("tasks", config.finetuning_task)
-        if task.auto_class == head:
-            return task
-    problem_type = None
-    if head == "AutoModelForSequenceClassification":
-        guessed = "regression" if config.num_labels == 1 else "single_label_classification"
-        problem_type = config.problem_type or guessed
-    for task in plugins.load_all("tasks").values():
-        if (task.auto_class, task.problem_type) == (head, problem_type):
-            return task
-    raise GeistmedError(
-        f"{name} has no head for any of the tasks {', '.join(plugins.find('tasks'))}. "
-        "Train one with `geistmed finetune`."
-    )
-
-
-class Predictor:
-    """A fine-tuned model, loaded once: `Predictor("model")("Frau Berg kam am 3.4.2024.")`.
-
-    A text longer than `max_length`, by default the model's own, is read in overlapping windows.
-    """
-
-    def __init__(
-        self, model: PathLike, *, device: str = "auto", max_length: int | None = None
-    ) -> None:
-        require_positive(max_length=max_length)
-        self._hardware = Hardware.choose(device)
-        located = locate(model)
-        config = load_config(located)
-        self._task = find_task(config, located.name)
-        self._model, fresh = load_model(located, config, self._task.auto_class)
-        if fresh:
-            raise GeistmedError(f"{located.name} lacks the weights of its head ({min(fresh)}).")
-        self._model.to(self._hardware.kind)
-        tokenizer = load_tokenizer(located)
-        check_vocabulary(self._model, tokenizer)
-        self._encoder = DocumentEncoder(tokenizer, check_length(self._model, max_length))
-
-    @property
-    def task(self) -> str:
-        return self._task.name
-
-    def __call__(self, text: str, text_pair: str | None = None) -> Document:
-        return next(self.stream([Document("1", text, text_pair)]))
-
-    def stream(self, documents: Iterable[Document | str]) -> Iterator[Document]:
-        """Predictions in the order given, in memory that does not grow with their number."""
-        encoded = (
-            self._encoder(
-                Document(str(number), given)
-                if isinstance(given, str)
-                else Document(given.id, given.text, given.text_pair, origin=given.origin)
-            )
-            for number, given in enumerate(documents, 1)
-        )
-        for one, logits in compute_logits(self._model, self._encoder, encoded, self._hardware):
-            yield self._task.decode(one, logits, self._model.config)
 
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceSettings(ReadSettings):
     device: str = "auto"
     max_length: int | None = None
+    truncate: bool = False
 
     def load(self, model: PathLike) -> Predictor:
-        return Predictor(model, device=self.device, max_length=self.max_length)
+        return Predictor(
+            model, device=self.device, max_length=self.max_length, truncate=self.truncate
+        )
 
 
 @dataclass(frozen=True)
 class PredictSettings(InferenceSettings):
     model: PathLike
-    data: Sequence[PathLike]
+    data: PathLike | Sequence[PathLike]
     out: PathLike
 
 
@@ -112,22 +43,61 @@ class PredictSettings(InferenceSettings):
 class PredictResult:
     out: Path
     documents: int
+    cut_tokens: int  # what `truncate` left unread
 
 
-def stream_predictions(
+def task_of(model: PathLike) -> tuple[Task, Any]:
+    """A model's task and config, without its weights, so that the data can be checked first."""
+    located = locate(model, weights=False)
+    config = load_config(located)
+    return find_task(config, located.name), config
+
+
+@contextmanager
+def _quiet_readers() -> Iterator[None]:
+    readers = logging.getLogger("geistmed.data")
+    level = readers.level
+    readers.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        readers.setLevel(level)
+
+
+def start_predicting(
     model: PathLike, data: Sequence[PathLike], settings: InferenceSettings
-) -> Iterator[Document]:
+) -> tuple[Predictor, Iterator[Document]]:
+    """Check all the data, then load the model. The predictions are made as they are taken."""
+    files = [source_files(source) for source in data]
+    task, _ = task_of(model)
+
+    def documents() -> Iterator[Document]:
+        return (document for source in data for document in read_documents(source, settings))
+
+    total = None
+    if all(files):  # reading files twice costs little beside predicting; a download would not
+        total = 0
+        with _quiet_readers():  # they say it all again
+            for document in documents():
+                check_text(document)
+                task.check(document)
+                total += 1
+        if not total:
+            raise GeistmedError(f"There are no documents in {', '.join(map(str, data))}.")
     predictor = settings.load(model)
-    documents = (document for source in data for document in read_documents(source, settings))
-    return progress.track(predictor.stream(documents), "Predicting")
+    return predictor, progress.track(predictor.stream(documents()), "Predicting", total)
 
 
 def predict(settings: PredictSettings) -> PredictResult:
     """Write a prediction for every document, as JSON Lines."""
-    out = check_file(settings.out, settings.data)
-    count = 0
+    given = settings.data
+    data = [given] if isinstance(given, str | os.PathLike) else given
+    inputs = [file for source in data for file in source_files(source)]
+    inputs += [file for file in Path(settings.model).glob("*") if file.suffix != ".jsonl"]
+    out, count = check_file(settings.out, inputs), 0
+    predictor, predictions = start_predicting(settings.model, data, settings)
     with staged_file(out) as stream:
-        for document in stream_predictions(settings.model, settings.data, settings):
+        for document in predictions:
             stream.write(document.to_json() + "\n")
             count += 1
-    return PredictResult(out, count)
+    return PredictResult(out, count, predictor.cut_tokens)

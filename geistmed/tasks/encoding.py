@@ -1,9 +1,10 @@
-"""Text -> tokens, words and the windows that a model reads. Nothing is cut off."""
+"""Text -> tokens, words and the windows that a model reads. Nothing is cut unless asked for."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -13,6 +14,7 @@ from geistmed.data.words import is_word_character, trim
 from geistmed.errors import GeistmedError
 
 MAX_CHARACTERS = 5_000_000
+MAX_PAIRINGS = 1000  # every window of one text meets every window of the other
 OVERLAP = 128
 MIN_ROOM = 4
 
@@ -41,6 +43,44 @@ class Encoded:
     words: list[Word]
     windows: list[Window]
     cut: int = 0  # tokens that no window holds, because the user asked to truncate
+
+
+class Cuts:
+    """Adds up what truncation leaves unread."""
+
+    def __init__(self, role: str, documents: Iterable[Encoded] = ()) -> None:
+        self.role = role
+        self.tokens = self.all_tokens = self.documents = self.all_documents = 0
+        for encoded in documents:
+            self.add(encoded)
+
+    def add(self, encoded: Encoded) -> None:
+        self.tokens += encoded.cut
+        self.all_tokens += encoded.length
+        self.documents += encoded.cut > 0
+        self.all_documents += 1
+
+    def describe(self) -> str:
+        return (
+            f"Truncation cut {self.tokens:,} of {self.all_tokens:,} tokens "
+            f"({self.tokens / self.all_tokens:.1%}) from {self.documents:,} of "
+            f"{self.all_documents:,} {self.role} documents."
+        )
+
+
+def check_text(document: Document) -> None:
+    where, pair = document.origin or document.id, document.text_pair or ""
+    if (size := len(document.text) + len(pair)) > MAX_CHARACTERS:
+        raise GeistmedError(
+            f"{where}: the document has {size:,} characters, and the limit is "
+            f"{MAX_CHARACTERS:,}. Split it into several."
+        )
+    try:
+        (document.text + pair).encode()
+    except UnicodeEncodeError as error:
+        raise GeistmedError(
+            f"{where}: character {error.start + 1} is broken Unicode. Give the text as UTF-8."
+        ) from error
 
 
 class PlainTokenizer:
@@ -115,11 +155,11 @@ class DocumentEncoder:
         self.max_length, self.truncate = max_length, truncate
         self.pad_id = tokenizer.pad_token_id or 0
         self.uses_types = "token_type_ids" in tokenizer.model_input_names
-        self.templates = [self._template("a"), self._template("a", "a")]
+        self.templates = [self._template(None), self._template("a")]
 
-    def _template(self, *texts: str) -> list[tuple[int | None, int, int]]:
+    def _template(self, pair: str | None) -> list[tuple[int | None, int, int]]:
         """The tokenizer's layout, as (the text that goes here or None, token id, type id)."""
-        sample = self.tokenize.backend.encode(*texts)
+        sample = self.tokenize.backend.encode("a", pair)
         parts: list[tuple[int | None, int, int]] = []
         for part in zip(sample.sequence_ids, sample.ids, sample.type_ids, strict=True):
             if part[0] is None or not parts or parts[-1][0] != part[0]:
@@ -128,11 +168,7 @@ class DocumentEncoder:
 
     def __call__(self, document: Document) -> Encoded:
         texts = [text for text in (document.text, document.text_pair) if text is not None]
-        if (size := sum(map(len, texts))) > MAX_CHARACTERS:
-            raise GeistmedError(
-                f"{document.origin or document.id}: the document has {size:,} characters, and "
-                f"the limit is {MAX_CHARACTERS:,}. Split it into several."
-            )
+        check_text(document)
         tokenized = list(self.tokenize(texts))
         ids = [own for own, _ in tokenized]
         words = [find_words(text, spans) for text, (_, spans) in zip(texts, tokenized, strict=True)]
@@ -144,6 +180,12 @@ class DocumentEncoder:
         length = sum(map(len, ids))
         if self.truncate:
             runs = [own[:1] for own in runs]
+        if len(runs) == 2 and min(map(len, runs)) > 1 and prod(map(len, runs)) > MAX_PAIRINGS:
+            raise GeistmedError(
+                f"{document.origin or document.id}: both texts are so long that they make "
+                f"{prod(map(len, runs)):,} pairs of windows, and the limit is {MAX_PAIRINGS:,}. "
+                "Shorten one, use a longer model, or pass --truncate."
+            )
         windows = [self._window(template, ids, chosen) for chosen in product(*runs)]
         return Encoded(document, length, words[0], windows, length - sum(r[-1].stop for r in runs))
 

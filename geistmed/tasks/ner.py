@@ -1,6 +1,5 @@
 """Named entities. An entity is a run of whole words."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,10 +8,12 @@ import numpy as np
 
 from geistmed.data.document import Document, Entity
 from geistmed.data.words import trim
+from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.scores import summarize
+from geistmed.tasks.scores import Counts, Tally
 from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, place_entities, split_tag
 from geistmed.tasks.task import IGNORE, Metrics, Task
+from geistmed.tasks.words import labelled_words, word_spans
 
 
 def word_logits(encoded: Encoded, logits: Sequence[np.ndarray]) -> np.ndarray:
@@ -35,6 +36,14 @@ class EntityTask(Task):
     name = "ner"
     auto_class = "AutoModelForTokenClassification"
     metric = "f1"
+    trial_metric = "token_f1"
+
+    def check(self, document: Document) -> None:
+        if document.text_pair is not None:
+            raise GeistmedError(
+                f"{document.origin or document.id}: the task ner reads one text, and there are "
+                "two. Make the second a document of its own, or name one with --text-column."
+            )
 
     def labels_of(self, document: Document) -> list[str]:
         return [entity.label for entity in document.entities or ()]
@@ -73,13 +82,22 @@ class EntityTask(Task):
                 )
         return replace(encoded.document, entities=tuple(entities))
 
-    def score(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Metrics:
-        hits, found, wanted = Counter[str](), Counter[str](), Counter[str]()
-        for truth, guess in zip(gold, predicted, strict=True):
-            true, guessed = set(truth.entities or ()), set(guess.entities or ())
-            for counter, entities in ((hits, true & guessed), (found, guessed), (wanted, true)):
-                counter.update(entity.label for entity in entities)
-        return summarize(hits, found, wanted)
+    def score(
+        self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
+    ) -> Metrics:
+        true, guessed = (
+            [{(e.label, e.start, e.end) for e in document.entities or ()} for document in side]
+            for side in (gold, predicted)
+        )
+        true_words, guessed_words, right = [], [], []
+        for document, one, other in zip(gold, true, guessed, strict=True):
+            words = word_spans(document.text)
+            true_words.append(labelled_words(words, one))
+            guessed_words.append(labelled_words(words, other))
+            wrong = {index for _, index in true_words[-1] ^ guessed_words[-1]}
+            right.append((len(words) - len(wrong), len(words)))
+        by_word = {"token_": Counts(true_words, guessed_words)}
+        return Tally(Counts(true, guessed), right, by_word).scores(final)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         overlapping = inexact = 0

@@ -1,28 +1,173 @@
-"""Precision, recall and F1 from counts."""
+"""Scores from counts for each document, so that resampling documents is one matrix product.
 
-from collections import Counter
+Arrays hold one column for each sample of the documents. NaN marks what a sample leaves undefined,
+and never leaves this module.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
 
 from geistmed.tasks.task import Metrics
 
-RATES = ("precision", "recall", "f1")
+log = logging.getLogger(__name__)
+
+RESAMPLES = 1000
+CONFIDENCE = 0.95
+MAX_WEIGHTS = 4_000_000  # resampling weights in memory at once
+
+# What a document holds, or is predicted to hold. The label comes first; equal items are hits.
+Items = Collection[tuple[Any, ...]]
+Figures = dict[str, np.ndarray]
 
 
-def rates(hits: float, predicted: float, gold: float) -> dict[str, float]:
+def ratio(above: np.ndarray, below: np.ndarray, undefined: float = 0.0) -> np.ndarray:
+    result = np.full(np.broadcast_shapes(above.shape, below.shape), undefined)
+    return np.divide(above, below, out=result, where=below > 0, dtype=float)
+
+
+def _rates(hits: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> Figures:
     return {
-        "precision": hits / predicted if predicted else 0.0,
-        "recall": hits / gold if gold else 0.0,
-        "f1": 2 * hits / (predicted + gold) if hits else 0.0,
+        "f1": ratio(2 * hits, found + wanted),
+        "precision": ratio(hits, found),
+        "recall": ratio(hits, wanted),
     }
 
 
-def summarize(hits: Counter[str], predicted: Counter[str], gold: Counter[str]) -> Metrics:
-    """Micro and macro averages, over every label that is in gold or was predicted."""
-    per_label = {
-        label: {**rates(hits[label], predicted[label], gold[label]), "support": gold[label]}
-        for label in sorted(gold + predicted)
-    }
-    macro = {
-        f"macro_{rate}": sum(own[rate] for own in per_label.values()) / max(len(per_label), 1)
-        for rate in RATES
-    }
-    return {**rates(hits.total(), predicted.total(), gold.total()), **macro, "per_label": per_label}
+def _mean_of_defined(values: np.ndarray, undefined: float) -> np.ndarray:
+    return ratio(np.nansum(values, 0), np.isfinite(values).sum(0), undefined)
+
+
+def _table(rows: Sequence[int], columns: Sequence[int], shape: tuple[int, int]) -> Any:
+    places = np.asarray(rows, dtype=int), np.asarray(columns, dtype=int)
+    return sparse.csr_array((np.ones(len(places[0]), dtype=np.float32), places), shape=shape)
+
+
+class Counts:
+    """Hits, predictions and gold items, each as (labels, documents)."""
+
+    def __init__(self, gold: Sequence[Items], predicted: Sequence[Items]) -> None:
+        self.labels = sorted({item[0] for items in (*gold, *predicted) for item in items})
+        row = {label: index for index, label in enumerate(self.labels)}
+        hits = [set(true) & set(guessed) for true, guessed in zip(gold, predicted, strict=True)]
+        self.hits, self.found, self.wanted = (
+            _table(
+                [row[item[0]] for items in documents for item in items],
+                [column for column, items in enumerate(documents) for _ in items],
+                (len(row), len(gold)),
+            )
+            for documents in (hits, predicted, gold)
+        )
+
+    def figures(self, weights: np.ndarray) -> tuple[Figures, Figures]:
+        """Micro and macro averages, and the rates of each label that is in gold or predicted."""
+        hits, found, wanted = (
+            (table @ weights).astype(float) for table in (self.hits, self.found, self.wanted)
+        )
+        each = {
+            name: np.where(found + wanted > 0, values, np.nan)
+            for name, values in _rates(hits, found, wanted).items()
+        }
+        macro = {f"macro_{name}": _mean_of_defined(values, 0.0) for name, values in each.items()}
+        return _rates(hits.sum(0), found.sum(0), wanted.sum(0)) | macro, each
+
+
+class Ranking:
+    """One label's documents, grouped by where their score stands among those of the positives."""
+
+    def __init__(self, positive: np.ndarray, scores: np.ndarray) -> None:
+        levels = np.unique(scores[positive])
+        # 2k below level k, and 2k + 1 on it.
+        group = np.searchsorted(levels, scores) + np.searchsorted(levels, scores, side="right")
+        shape = 2 * len(levels) + 1, len(scores)
+        self.positives, self.negatives = (
+            _table(group[side].tolist(), np.flatnonzero(side).tolist(), shape)
+            for side in (positive, ~positive)
+        )
+
+    def auroc(self, weights: np.ndarray) -> np.ndarray:
+        """The chance that a positive outranks a negative, where a tie counts half."""
+        positives, negatives = self.positives @ weights, (self.negatives @ weights).astype(float)
+        wins = (positives * (negatives.cumsum(0) - negatives / 2)).sum(0)
+        return ratio(wins, positives.sum(0) * negatives.sum(0), np.nan)
+
+
+@dataclass
+class Tally:
+    """All that the scores of a set of documents follow from."""
+
+    counts: Counts
+    right: Sequence[tuple[int, int]] = ()  # for accuracy: a document's right decisions, and all
+    others: Mapping[str, Counts] = field(default_factory=dict)  # by the prefix of their names
+    rankings: Mapping[str, Ranking] = field(default_factory=dict)
+    revise: Callable[[Figures], Figures] = dict  # for a shared task's own definitions
+
+    def scores(self, final: bool = False) -> Metrics:
+        """`final` adds the intervals, and names the labels that have no AUROC."""
+        once = np.ones((self.counts.hits.shape[1], 1), dtype=np.float32)
+        overall, each = self._figures(once)
+        support = dict(zip(self.counts.labels, self.counts.wanted.sum(1), strict=True))
+        per_label = {
+            label: {**_defined(each[label]), "support": int(support[label])} for label in support
+        }
+        metrics: Metrics = {**_defined(overall), "per_label": per_label}
+        if not final:
+            return metrics
+        if lacking := [x for x in self.rankings if "auroc" not in per_label.get(x, {})]:
+            log.warning(
+                "These labels have no positive or no negative example, and are left out of the "
+                "macro AUROC: %s.",
+                ", ".join(lacking),
+            )
+        if len(once) > 1:
+            self._add_intervals(metrics, len(once))
+        return metrics
+
+    def _figures(self, weights: np.ndarray) -> tuple[Figures, dict[str, Figures]]:
+        overall: Figures = {}
+        each: dict[str, Figures] = {}
+        for prefix, counts in {"": self.counts, **self.others}.items():
+            averages, rates = counts.figures(weights)
+            overall |= {prefix + name: values for name, values in averages.items()}
+            for row, label in enumerate(counts.labels):
+                each.setdefault(label, {}).update({prefix + x: rates[x][row] for x in rates})
+        if self.right:
+            overall["accuracy"] = ratio(*(np.array(self.right).T @ weights.astype(float)))
+        if self.rankings:
+            areas = {label: ranking.auroc(weights) for label, ranking in self.rankings.items()}
+            overall["auroc"] = _mean_of_defined(np.array(list(areas.values())), np.nan)
+            for label, area in areas.items():
+                each.setdefault(label, {})["auroc"] = area
+        return self.revise(overall), each
+
+    def _add_intervals(self, metrics: Metrics, documents: int) -> None:
+        samples = [self._figures(weights) for weights in resample(documents)]
+        metrics["intervals"] = _intervals([overall for overall, _ in samples], list(metrics))
+        for label, own in metrics["per_label"].items():
+            own["intervals"] = _intervals([each[label] for _, each in samples], ["f1"])
+
+
+def resample(documents: int) -> Iterator[np.ndarray]:
+    """(documents, samples): how often each is drawn. The seed is fixed, so figures repeat."""
+    random, at_once = np.random.default_rng(0), max(MAX_WEIGHTS // documents, 1)
+    for start in range(0, RESAMPLES, at_once):
+        draws = random.integers(documents, size=(min(at_once, RESAMPLES - start), documents))
+        counts = [np.bincount(drawn, minlength=documents) for drawn in draws]
+        yield np.stack(counts, axis=1).astype(np.float32)
+
+
+def _defined(figures: Figures) -> dict[str, float]:
+    return {name: float(values[0]) for name, values in figures.items() if np.isfinite(values[0])}
+
+
+def _intervals(samples: Sequence[Figures], names: Sequence[str]) -> dict[str, list[float]]:
+    intervals, tail = {}, (1 - CONFIDENCE) / 2
+    for name in (name for name in names if name in samples[0]):
+        values = np.concatenate([figures[name] for figures in samples])
+        if len(values := values[np.isfinite(values)]):
+            intervals[name] = np.quantile(values, [tail, 1 - tail]).tolist()
+    return intervals

@@ -14,11 +14,20 @@ IGNORE = -100
 Metrics = dict[str, Any]
 
 
+def averages(metrics: Metrics) -> dict[str, float]:
+    """The figures for the whole set, without those for each label and the intervals."""
+    return {name: value for name, value in metrics.items() if isinstance(value, float)}
+
+
 class Task(ABC):
     name: str
     auto_class: str
     problem_type: str | None = None
     metric: str  # the key of `score` that picks the best checkpoint
+    trial_metric: str | None = None  # what `search --trials` maximizes, if not `metric`
+
+    def check(self, document: Document) -> None:  # noqa: B027
+        """Refuse a document, labelled or not, that the task cannot read."""
 
     @abstractmethod
     def labels_of(self, document: Document) -> Sequence[str]:
@@ -40,8 +49,13 @@ class Task(ABC):
         """The document with the prediction that its windows' logits amount to."""
 
     @abstractmethod
-    def score(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Metrics:
-        """Fractions from 0 to 1, with those of each label under `per_label`."""
+    def score(
+        self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
+    ) -> Metrics:
+        """Fractions from 0 to 1, with those of each label under `per_label`.
+
+        `final` scores are reported, and may take the time for `intervals`; others steer training.
+        """
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         """What the model cannot learn from these documents as they are."""

@@ -1,0 +1,101 @@
+"""The worst errors, as plain data for the page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from geistmed.data.document import Document, Entity
+from geistmed.tasks.task import Task
+
+SHOWN = 25  # documents
+CONTEXT = 60  # characters to each side of an entity
+MAX_ENTITIES = 60  # errors in one document
+MAX_TEXT = 3000  # characters of a document that is labelled as a whole
+
+
+@dataclass(frozen=True)
+class Piece:
+    text: str
+    kind: str  # "", "missed", "spurious", "both" or "right"
+    tags: list[tuple[str, str]]  # the kind and label of each entity that ends here
+
+
+@dataclass(frozen=True)
+class Mistake:
+    id: str
+    missed: list[str]
+    spurious: list[str]
+    passages: list[list[Piece]]
+    note: str = ""
+
+
+def entity_mistakes(
+    gold: Sequence[Document], predicted: Sequence[Document]
+) -> tuple[int, list[Mistake]]:
+    """How many documents have errors, and those with the most."""
+    cases = []
+    for truth, guess in zip(gold, predicted, strict=True):
+        true, guessed = set(truth.entities or ()), set(guess.entities or ())
+        if true != guessed:
+            cases.append((truth, true, guessed))
+    cases.sort(key=lambda case: -len(case[1] ^ case[2]))
+    return len(cases), [_marked(*case) for case in cases[:SHOWN]]
+
+
+def _marked(document: Document, true: set[Entity], guessed: set[Entity]) -> Mistake:
+    kinds = dict.fromkeys(true, "missed") | dict.fromkeys(guessed, "spurious")
+    kinds |= dict.fromkeys(true & guessed, "right")
+    wrong, text = sorted(true ^ guessed), document.text
+    stretches: list[list[int]] = []
+    for entity in wrong[:MAX_ENTITIES]:
+        start, end = max(entity.start - CONTEXT, 0), min(entity.end + CONTEXT, len(text))
+        if stretches and start <= stretches[-1][1]:
+            stretches[-1][1] = max(end, stretches[-1][1])
+        else:
+            stretches.append([start, end])
+    note = f"{len(true - guessed)} missed, {len(guessed - true)} spurious"
+    if len(wrong) > MAX_ENTITIES:
+        note += f"; the first {MAX_ENTITIES} are shown"
+    passages = [_passage(text, start, end, kinds) for start, end in stretches]
+    return Mistake(document.id, [], [], passages, note)
+
+
+def _passage(text: str, start: int, end: int, kinds: dict[Entity, str]) -> list[Piece]:
+    """Cut at every entity's edges, since gold and predicted spans may overlap in any way."""
+    near = sorted(entity for entity in kinds if entity.start < end and entity.end > start)
+    edges = {edge for entity in near for edge in (entity.start, entity.end) if start < edge < end}
+    pieces = [Piece("… " if start else "", "", [])]
+    for left, right in pairwise(sorted({start, end, *edges})):
+        over = [entity for entity in near if entity.start < right and entity.end > left]
+        found = {kinds[entity] for entity in over}
+        wrong = found - {"right"}
+        kind = "both" if len(wrong) == 2 else min(wrong or found, default="")
+        tags = [(kinds[entity], entity.label) for entity in over if min(entity.end, end) == right]
+        pieces.append(Piece(text[left:right], kind, tags))
+    return [*pieces, Piece(" …" if end < len(text) else "", "", [])]
+
+
+def label_mistakes(
+    task: Task, gold: Sequence[Document], predicted: Sequence[Document]
+) -> tuple[int, list[Mistake]]:
+    """How many documents have errors, and those whose wrong scores are furthest off in sum."""
+    cases = []
+    for truth, guess in zip(gold, predicted, strict=True):
+        true, guessed = set(task.labels_of(truth)), set(task.labels_of(guess))
+        if true != guessed:
+            scores = guess.scores or {}
+            distance = sum(abs((x in true) - scores.get(x, 0.0)) for x in sorted(true ^ guessed))
+            cases.append((distance, truth, true - guessed, guessed - true, scores))
+    cases.sort(key=lambda case: -case[0])
+
+    mistakes = []
+    for _, truth, *sides, scores in cases[:SHOWN]:
+        texts = [text for text in (truth.text, truth.text_pair) if text is not None]
+        unshown = sum(len(text[MAX_TEXT:]) for text in texts)
+        missed, spurious = (
+            [f"{x} ({scores[x]:.2f})" if x in scores else x for x in sorted(side)] for side in sides
+        )
+        passages = [[Piece(text[:MAX_TEXT], "", [])] for text in texts]
+        note = f"{unshown:,} more characters are not shown" if unshown else ""
+        mistakes.append(Mistake(truth.id, missed, spurious, passages, note))
+    return len(cases), mistakes
