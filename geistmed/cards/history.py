@@ -4,6 +4,7 @@ It is published with the model, so it holds no text from the data and no local p
 """
 
 import json
+import logging
 import os
 import platform
 from dataclasses import asdict, dataclass, field
@@ -12,9 +13,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import metadata_load
-
+from geistmed.cards.hub import is_hub_id
+from geistmed.cards.privacy import without_folders
+from geistmed.cards.readme import Readme
 from geistmed.errors import GeistmedError
+from geistmed.outputs import staged_file
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "geistmed.json"
 FORMAT_VERSION = 1
@@ -27,6 +32,12 @@ class DataRecord:
     documents: int
     tokens: int
     fingerprint: str
+    hub_id: str | None = None  # what the card lists under `datasets`
+
+    def __post_init__(self) -> None:
+        # A local source is named without its folder, so only the Hub's names have a slash.
+        if "/" in self.name and is_hub_id(self.name):
+            self.hub_id = self.name
 
 
 def installed_versions() -> dict[str, str]:
@@ -52,16 +63,38 @@ class Step:
 
 
 @dataclass
+class Ancestor:
+    """A model on the Hub that this one descends from."""
+
+    hub_id: str
+    revision: str | None
+    steps: int  # how many of the history's steps it had been through
+
+
+@dataclass
 class History:
     format_version: int = FORMAT_VERSION
-    base_model: str | None = None  # the nearest ancestor on the Hub
-    base_revision: str | None = None
-    license: str | None = None
+    repo_id: str | None = None  # where this very model is published
+    ancestors: list[Ancestor] = field(default_factory=list)  # the oldest first
+    license: str | list[str] | None = None
+    license_name: str | None = None
+    license_link: str | None = None
     language: list[str] = field(default_factory=list)
     model_class: str = ""
+    remote_code: bool = False
+    task: str | None = None
+    parameters: int = 0
     max_length: int = 0
-    mask_token: str | None = None
     steps: list[Step] = field(default_factory=list)
+
+    @property
+    def base_model(self) -> str | None:
+        """The nearest ancestor on the Hub, if any of its weights live on in this model."""
+        if not self.ancestors:
+            return None
+        nearest = self.ancestors[-1]
+        is_new = any(step.settings.get("from_scratch") for step in self.steps[nearest.steps :])
+        return None if is_new else nearest.hub_id
 
     @classmethod
     def read(cls, folder: Path) -> "History":
@@ -70,12 +103,12 @@ class History:
             stored = json.loads(file.read_bytes())
             version = stored["format_version"]
             if version <= FORMAT_VERSION:
-                steps = [
-                    Step(**{**step, "data": [DataRecord(**entry) for entry in step["data"]]})
-                    for step in stored["steps"]
-                ]
-                return cls(**{**stored, "steps": steps})
-        except (ValueError, KeyError, TypeError) as error:
+                stored["ancestors"] = [_build(Ancestor, one) for one in stored.get("ancestors", [])]
+                for step in stored["steps"]:
+                    step["data"] = [_build(DataRecord, one) for one in step["data"]]
+                stored["steps"] = [_build(Step, step) for step in stored["steps"]]
+                return _build(cls, stored)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise GeistmedError(
                 f"{file} is damaged ({error!r}). Restore it, or delete it to start a new history."
             ) from error
@@ -84,20 +117,41 @@ class History:
     @classmethod
     def inherit(cls, folder: Path, hub_id: str | None, revision: str | None) -> "History":
         """The history that a model made from the one in `folder` starts with."""
-        if (folder / FILE_NAME).exists():
-            history = cls.read(folder)
-        else:
-            card = folder / "README.md"
-            stated = (metadata_load(card) if card.exists() else None) or {}
-            language = stated.get("language") or []
-            languages = language if isinstance(language, list) else [language]
-            # YAML reads Norwegian, `no`, as False.
-            codes = ["no" if code is False else str(code) for code in languages]
-            history = cls(license=stated.get("license"), language=codes)
+        history = cls.read(folder) if (folder / FILE_NAME).exists() else cls()
+        try:
+            history.adopt_terms(Readme.read(folder).metadata)
+        except GeistmedError as error:
+            log.warning("%s Its licence and language are not carried over.", error)
+        history.repo_id = None
         if hub_id:
-            history.base_model, history.base_revision = hub_id, revision
+            history.ancestors.append(Ancestor(hub_id, revision, len(history.steps)))
         return history
 
+    def adopt_terms(self, stated: dict[str, Any]) -> None:
+        """Take the licence and language from a card's metadata, where people set and edit them."""
+        if stated.get("license"):
+            self.license = stated["license"]
+            self.license_name = stated.get("license_name")
+            self.license_link = stated.get("license_link")
+        if (language := stated.get("language")) is not None:
+            codes = language if isinstance(language, list) else [language]
+            # YAML reads Norwegian, `no`, as False.
+            self.language = ["no" if code is False else str(code) for code in codes]
+
+    def forget_paths(self) -> None:
+        for step in self.steps:
+            step.settings = without_folders(step.settings)
+            for record in step.data:
+                record.name = without_folders(record.name)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n"
+
     def write(self, folder: Path) -> None:
-        text = json.dumps(asdict(self), indent=2, ensure_ascii=False)
-        (folder / FILE_NAME).write_text(text + "\n", encoding="utf-8")
+        with staged_file(folder / FILE_NAME) as stream:
+            stream.write(self.to_json())
+
+
+def _build(kind: Any, stored: dict[str, Any]) -> Any:
+    """Skips unknown keys, so that a later release can add some without a new format version."""
+    return kind(**{key: value for key, value in stored.items() if key in kind.__annotations__})

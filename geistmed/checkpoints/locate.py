@@ -4,14 +4,22 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import is_offline_mode, snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    HTTPError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
 
+from geistmed.cards.hub import describe_failure
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
-SMALL_FILES = ["*.json", "*.txt", "*.model", "*.png", "README.md"]
+SMALL_FILES = ["*.json", "*.txt", "*.model", "README.md"]
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+FOR_A_COPY = ["*.py", "LICENSE", "adapter/*"]
 
 
 @dataclass(frozen=True)
@@ -22,32 +30,52 @@ class Located:
     revision: str | None = None
 
 
-def locate(name: PathLike, weights: bool = True) -> Located:
-    """Find a folder, or download `owner/name` or `owner/name@revision`. No code is fetched."""
+def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
+    """Find a folder, or download `owner/name` or `owner/name@revision`, or find it in the cache.
+
+    `code` also fetches what only a copy of the model needs: its adapter and its modelling files.
+    """
     given, path = str(name), Path(name).expanduser()
-    if path.is_dir():
+    if given and path.is_dir():
         return Located(given, path)
-    if path.exists():
+    if path.is_file():
         raise GeistmedError(f"{given} is a file. Give the folder that holds the model.")
-    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", given):
-        raise GeistmedError(f"There is no folder {given}. Give a model folder or a Hub id.")
+    if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", given, re.ASCII):
+        raise GeistmedError(f"There is no folder '{given}'. Give a model folder or a Hub id.")
 
     hub_id, _, revision = given.partition("@")
+    small = SMALL_FILES + FOR_A_COPY if code else SMALL_FILES
     try:
         for pattern in WEIGHTS:
             snapshot = snapshot_download(
                 hub_id,
                 revision=revision or None,
-                allow_patterns=[*SMALL_FILES, pattern] if weights else SMALL_FILES,
-                ignore_patterns=["*/*"],
+                allow_patterns=[*small, pattern] if weights else small,
+                ignore_patterns=["checkpoint*/*" if code else "*/*"],
             )
             folder = Path(snapshot)
             if not weights or any(folder.glob(pattern)):
                 break
-    except (OSError, HFValidationError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise GeistmedError(
-            f"{given} is not a folder here, and the Hub did not deliver it ({reason}). "
-            "Check the name; for a private model, run `hf auth login`."
-        ) from error
+    except (OSError, HTTPError, HFValidationError) as error:
+        raise GeistmedError(f"{given} is not a folder here. {_explain(error, hub_id)}") from error
     return Located(given, folder, hub_id, folder.name)
+
+
+def _explain(error: BaseException, hub_id: str) -> str:
+    if isinstance(error, HFValidationError):
+        return "It is no Hub id either."
+    if isinstance(error, GatedRepoError):
+        return "On the Hub it is gated: accept its terms there, and run `hf auth login`."
+    if isinstance(error, RevisionNotFoundError):
+        return f"The Hub has {hub_id}, but no such branch, tag or commit."
+    if isinstance(error, RepositoryNotFoundError):
+        return (
+            "The Hub shows no such model either. Check the name; for a private model, run "
+            "`hf auth login`."
+        )
+    if is_offline_mode():
+        return (
+            "It is not in the cache, or not whole, and offline mode is on. Copy the model's "
+            "folder here, or run this once without HF_HUB_OFFLINE."
+        )
+    return f"It could not be downloaded. {describe_failure(error)}"

@@ -1,11 +1,19 @@
 """A model folder: weights, tokenizer, history and card."""
 
+import re
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from geistmed import plugins
 from geistmed.cards.card import write_card
+from geistmed.cards.files import SIBLING
 from geistmed.cards.history import History
+from geistmed.cards.privacy import forget_paths
 from geistmed.checkpoints.models import max_tokens
+from geistmed.errors import GeistmedError
+
+OUR_MODULE = re.compile(r"^(\s*)from geistmed\.modeling\.(\w+) import", re.MULTILINE)
 
 
 def save_model(
@@ -15,10 +23,62 @@ def save_model(
     history: History,
     state_dict: dict[str, Any] | None = None,
 ) -> None:
+    config = model.config
+    history.remote_code = config._auto_class is not None
+    if not history.remote_code:
+        # The source's own code was never run or copied, so nothing may point to it.
+        vars(config).pop("auto_map", None)
+        vars(config).pop("custom_pipelines", None)
     tokenizer.model_max_length = history.max_length = max_tokens(model)
     model.save_pretrained(folder, state_dict=state_dict)
     tokenizer.save_pretrained(folder)
+    if history.remote_code:
+        _make_standalone(folder)
+    for file in (*folder.glob("*config.json"), *folder.glob("adapter/*config.json")):
+        forget_paths(file)
+
     history.model_class = type(model).__name__
-    history.mask_token = tokenizer.mask_token
-    history.write(folder)
+    history.task = _task(history.model_class, config)
+    history.parameters = model.num_parameters()
+    history.forget_paths()
     write_card(folder, history)
+
+
+def _task(model_class: str, config: Any) -> str | None:
+    """How the outputs are read. A converted head may have been trained by other tools."""
+    if not model_class.endswith("Classification"):
+        return None
+    named = getattr(config, "finetuning_task", None)
+    if named in plugins.find("tasks") and named not in plugins.BUILT_IN["tasks"]:
+        return named
+    if model_class.endswith("ForTokenClassification"):
+        tags = config.id2label.values()
+        return "ner" if all(re.fullmatch("O|[BI]-.+", tag, re.DOTALL) for tag in tags) else None
+    if config.problem_type == "multi_label_classification":
+        return "multilabel"
+    if config.problem_type == "regression" or config.num_labels == 1:
+        return None
+    return "nli" if named == "nli" else "classify"
+
+
+def _make_standalone(folder: Path) -> None:
+    """Copy in the modules that a plugin's architecture imports from geistmed.
+
+    Its models then load as ours do, with neither the plugin nor geistmed installed.
+    """
+    wanted: list[str] = []
+    for file in folder.glob("*.py"):
+        code = file.read_text("utf-8")
+        if imported := [module for _, module in OUR_MODULE.findall(code)]:
+            wanted += sorted(set(imported) - set(wanted))
+            file.write_text(OUR_MODULE.sub(r"\1from .\2 import", code), "utf-8")
+    for module in wanted:  # which grows on the way
+        file = folder / f"{module}.py"
+        code = files("geistmed.modeling").joinpath(file.name).read_text("utf-8")
+        if file.exists() and file.read_text("utf-8") != code:
+            raise GeistmedError(
+                f"This architecture's plugin must rename its {file.name}: a model's folder also "
+                "gets geistmed's module of that name."
+            )
+        file.write_text(code, "utf-8")
+        wanted += sorted(set(SIBLING.findall(code)) - set(wanted))
