@@ -1,0 +1,1 @@
+"""Preparing text for pretraining: cleaning, deduplicating and anonymizing."""

@@ -1,0 +1,94 @@
+"""`geistmed corpus clean`."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from geistmed.corpus.files import JSON_LINES, check_outputs, read_all
+from geistmed.corpus.rules import MIN_LENGTH, Cleaner
+from geistmed.data.reading import ReadSettings
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike, staged_file
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CleanSettings(ReadSettings):
+    """0 switches a rule off."""
+
+    corpus: Sequence[PathLike]
+    out: PathLike
+    min_length: int = MIN_LENGTH
+    min_character_count: int = 3
+    require_stop_word: bool = False
+
+
+@dataclass(frozen=True)
+class CleanResult:
+    out: Path
+    documents: int  # read
+    kept: int
+    short_documents: int
+    rare_characters: int  # occurrences
+    sentences_without_stop_word: int
+    removed_characters: str  # each of them once
+
+
+def clean(settings: CleanSettings) -> CleanResult:
+    """Apply the cleaning rules, and write what remains as JSON Lines."""
+    if min(settings.min_length, settings.min_character_count) < 0:
+        raise GeistmedError("--min-length and --min-character-count must be 0 or more.")
+    check_outputs(settings.corpus, (settings.out, JSON_LINES))
+    out, rare = Path(settings.out), _rare_characters(settings)
+    cleaner = Cleaner(
+        min_length=settings.min_length,
+        rare_characters=rare,
+        require_stop_word=settings.require_stop_word,
+    )
+    kept = unlabelled = 0
+    with staged_file(out) as stream:
+        for document in read_all(settings.corpus, settings, "Cleaning"):
+            if (text := cleaner(document.text)) is None:
+                continue
+            if text != document.text:
+                unlabelled += bool(document.entities)
+                document = replace(document, text=text, entities=None)
+            stream.write(document.to_json() + "\n")
+            kept += 1
+    if unlabelled:
+        log.warning("%d texts changed, and lost their entities, whose offsets moved.", unlabelled)
+    if not kept:
+        log.warning("No document is left. Lower --min-length, or check the text column.")
+    counts = cleaner.counts
+    return CleanResult(
+        out,
+        kept + counts["short_documents"],
+        kept,
+        counts["short_documents"],
+        counts["rare_characters"],
+        counts["sentences_without_stop_word"],
+        rare,
+    )
+
+
+def _rare_characters(settings: CleanSettings) -> str:
+    if settings.min_character_count <= 1:
+        return ""
+    seen = Counter[str]()
+    for document in read_all(settings.corpus, settings, "Counting characters"):
+        seen.update(unicodedata.normalize("NFC", document.text))
+    # White space stays, or the words around it would run together.
+    visible = (letter for letter in sorted(seen) if not letter.isspace())
+    rare = "".join(letter for letter in visible if seen[letter] < settings.min_character_count)
+    if ordinary := re.findall("[0-9A-Za-zÄÖÜäöüß]", rare):
+        log.warning(
+            "Ordinary letters or digits are rare in so little text, and are removed: %s. "
+            "--min-character-count 0 keeps them.",
+            " ".join(ordinary),
+        )
+    return rare

@@ -1,0 +1,53 @@
+"""Near-duplicates, by comparing every text with every kept one."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from sparse_dot_topn import sp_matmul_topn
+
+from geistmed import progress
+from geistmed.corpus.vectors import Vectors
+
+BLOCK = 1000
+
+
+class Match(NamedTuple):
+    removed: int
+    kept: int
+    similarity: float
+
+
+def exact_matches(vectors: Vectors, threshold: float, fixed: int) -> Iterator[Match]:
+    """Each row that is too like a kept one, with the nearest. The first `fixed` rows all stay."""
+
+    def similar(rows: Any, columns: Any, most: int) -> Any:
+        return sp_matmul_topn(rows, columns, most, threshold, sort=True, n_threads=os.cpu_count())
+
+    earlier: list[tuple[np.ndarray, Any]] = []  # each block's kept rows, and those as columns
+    with progress.bar("Comparing", len(vectors)) as advance:
+        for start in range(0, len(vectors), BLOCK):
+            rows = range(start, min(start + BLOCK, len(vectors)))
+            block = vectors.block(rows)
+            best, nearest = np.zeros(len(rows)), np.full(len(rows), -1)
+            for numbers, columns in earlier if rows.stop > fixed else ():
+                found = similar(block, columns, 1).tocoo()
+                is_better = found.data > best[found.row]
+                better = found.row[is_better]
+                best[better], nearest[better] = found.data[is_better], numbers[found.col[is_better]]
+
+            # Inside the block, whether a row is kept depends on those before it.
+            within = similar(block, block.T.tocsr(), len(rows)).toarray()  # (rows, rows)
+            is_kept = np.zeros(len(rows), dtype=bool)
+            for place, row in enumerate(rows):
+                rivals = within[place] * is_kept
+                if rivals.max() > best[place]:
+                    best[place], nearest[place] = rivals.max(), start + rivals.argmax()
+                if row < fixed or nearest[place] < 0:
+                    is_kept[place] = True
+                else:
+                    yield Match(row, int(nearest[place]), float(best[place]))
+            if is_kept.any():
+                earlier.append((start + np.flatnonzero(is_kept), block[is_kept].T.tocsr()))
+            advance(len(rows), "")
