@@ -34,7 +34,11 @@ def load_tokenizer(located: Located) -> Any:
         backend.normalizer = normalizers.NFC()
     elif '"NFC"' not in present.__getstate__().decode():
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), present])
+    return with_backend(stock, backend)
 
+
+def with_backend(stock: Any, backend: Tokenizer) -> Any:
+    """`backend` as a transformers tokenizer, with the special tokens and inputs of `stock`."""
     added = {token.content: token for token in backend.get_added_tokens_decoder().values()}
     special = {
         role: added.get(token, token)

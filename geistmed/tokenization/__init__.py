@@ -1,0 +1,1 @@
+"""Comparing tokenizers, and learning or extending a vocabulary."""

@@ -1,0 +1,114 @@
+"""`geistmed tokenizer train`."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
+from transformers import PreTrainedTokenizerFast
+
+from geistmed.cards.history import History, Step
+from geistmed.errors import GeistmedError, require_positive
+from geistmed.outputs import PathLike, check_folder, staged_folder
+from geistmed.tokenization.learning import LearningSettings, Material
+from geistmed.tokenization.vocabulary import add_pieces
+
+
+@dataclass(frozen=True)
+class TrainTokenizerSettings(LearningSettings):
+    corpus: Sequence[PathLike]
+    out: PathLike
+    kind: str = "wordpiece"  # or "bpe"
+    vocab_size: int = 30_000
+
+
+@dataclass(frozen=True)
+class TrainTokenizerResult:
+    out: Path
+    kind: str
+    vocab_size: int
+    fertility: float  # on the corpus
+
+
+def _numbered(pieces: Sequence[str]) -> dict[str, int]:
+    return {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
+
+
+def _wordpiece(characters: Sequence[str]) -> tuple[Tokenizer, dict[str, Any]]:
+    """BERT's tokenizer with single characters for pieces, and what transformers must know of it."""
+    roles = {f"{role}_token": f"[{role.upper()}]" for role in ("pad", "unk", "cls", "sep", "mask")}
+    splitter = pre_tokenizers.BertPreTokenizer()
+    visible = [letter for letter in characters if splitter.pre_tokenize_str(letter)]
+    inner = [f"##{one}" for one in visible if len(splitter.pre_tokenize_str(f"a{one}")) == 1]
+    vocabulary = _numbered([*roles.values(), *visible, *inner])
+    backend = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
+    backend.add_special_tokens(list(roles.values()))
+    cased = normalizers.BertNormalizer(lowercase=False, strip_accents=False)
+    backend.normalizer = normalizers.Sequence([normalizers.NFC(), cased])
+    backend.pre_tokenizer = splitter
+    backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    backend.decoder = decoders.WordPiece()
+    return backend, {
+        **roles,
+        "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
+    }
+
+
+def _bpe(characters: Sequence[str]) -> tuple[Tokenizer, dict[str, Any]]:
+    """The same for RoBERTa's. It needs no characters, since its 256 bytes spell them all."""
+    plain = ["<s>", "<pad>", "</s>", "<unk>"]
+    mask = AddedToken("<mask>", lstrip=True, special=True)  # it stands for the word's space too
+    vocabulary = _numbered([*plain, mask.content, *sorted(pre_tokenizers.ByteLevel.alphabet())])
+    backend = Tokenizer(models.BPE(vocabulary, []))
+    backend.add_special_tokens([*plain, mask])
+    backend.normalizer = normalizers.NFC()
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), True, False)
+    backend.decoder = decoders.ByteLevel()
+    roles = {"bos": "<s>", "cls": "<s>", "eos": "</s>", "sep": "</s>"}
+    roles |= {"pad": "<pad>", "unk": "<unk>"}
+    options = {"mask_token": mask, "model_input_names": ["input_ids", "attention_mask"]}
+    return backend, {**options, **{f"{role}_token": token for role, token in roles.items()}}
+
+
+KINDS = {"wordpiece": _wordpiece, "bpe": _bpe}
+
+
+def train_tokenizer(settings: TrainTokenizerSettings) -> TrainTokenizerResult:
+    """Learn a cased vocabulary from the frequent words of a corpus."""
+    started, kind = time.monotonic(), settings.kind.lower()
+    if kind not in KINDS:
+        raise GeistmedError(f"--kind must be {' or '.join(KINDS)}, and not {settings.kind!r}.")
+    require_positive(vocab_size=settings.vocab_size)
+    out = check_folder(settings.out, settings.overwrite)
+    material = Material(settings.corpus, settings)
+
+    counts = material.count(KINDS[kind]([])[0])
+    backend, options = KINDS[kind](counts.characters)
+    if (least := backend.get_vocab_size()) > settings.vocab_size:
+        raise GeistmedError(
+            f"The single characters and special tokens alone are {least:,} pieces. "
+            f"Raise --vocab-size from {settings.vocab_size:,}."
+        )
+    backend, _ = add_pieces(backend, counts.words, settings.vocab_size - least)
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, **options)
+    material.warn_if_short(len(tokenizer), settings.vocab_size)
+
+    [fertility], records = material.assess(tokenizer)
+    recorded = {"kind": kind, "vocab_size": len(tokenizer), **settings.thresholds}
+    seconds = time.monotonic() - started
+    step = Step("tokenizer train", recorded, {"fertility": fertility}, seconds, records)
+    with staged_folder(out) as scratch:
+        tokenizer.save_pretrained(scratch)
+        History(steps=[step]).write(scratch)
+    return TrainTokenizerResult(out, kind, len(tokenizer), fertility)

@@ -1,0 +1,237 @@
+"""`tokenizer train` and `tokenizer extend`."""
+
+import json
+import unicodedata
+
+import pytest
+import tokenizers
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import geistmed
+from geistmed.checkpoints.locate import locate
+from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.data.reading import read_corpus
+from geistmed.pretraining.pretrain import PretrainSettings, pretrain
+from geistmed.tokenization import learning
+from geistmed.tokenization.counts import count_words
+from geistmed.tokenization.extend import ExtendTokenizerSettings, extend_tokenizer
+from geistmed.tokenization.fertility import FertilitySettings, fertility
+from geistmed.tokenization.train import TrainTokenizerSettings, train_tokenizer
+from tests import tiny
+
+# Model-written.
+TEXTS = [*tiny.SENTENCES, "Die Pankreatitis und die Gastritis bessern sich mit 5 µg."] * 25
+NAME = "Wendelkirch"
+FAMILIES = {"wordpiece": "bert", "bpe": "roberta"}
+
+
+def write(file, texts):
+    return tiny.write_jsonl(file, [{"text": text} for text in texts])
+
+
+def auto(folder):
+    return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    return write(tmp_path / "corpus.jsonl", TEXTS)
+
+
+@pytest.fixture(params=FAMILIES)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def model(kind, tmp_path):
+    return tiny.save_source(tmp_path / "model", FAMILIES[kind])
+
+
+@pytest.mark.parametrize("command", ["train", "extend"])
+def test_a_name_seen_19_times_changes_nothing(command, kind, model, tmp_path, monkeypatch):
+    seen = []
+
+    def watched(*arguments, **options):
+        seen.append(count_words(*arguments, **options))
+        return seen[-1]
+
+    def vocabulary(times):
+        planted = [f"{NAME} {text}" if n % 2 else f"{text} {NAME}" for n, text in enumerate(TEXTS)]
+        # The same words follow a space with and without the name.
+        texts = [f" {text}" if n % 2 else text for n, text in enumerate(TEXTS)]
+        file = write(tmp_path / f"{times}.jsonl", planted[:times] + texts[times:])
+        if command == "train":
+            out = train_tokenizer(TrainTokenizerSettings([file], tmp_path / str(times), kind)).out
+        else:
+            out = extend_tokenizer(
+                ExtendTokenizerSettings(model, [file], tmp_path / str(times))
+            ).out
+        return auto(out).get_vocab()
+
+    monkeypatch.setattr(learning, "count_words", watched)
+    without, rare, frequent = vocabulary(0), vocabulary(19), vocabulary(20)
+    assert seen[1].words == seen[0].words
+    assert rare == without
+    assert NAME in frequent
+
+
+def test_rare_names_with_a_common_part_stay_out(kind, tmp_path):
+    """A trainer's `min_frequency` counts pairs, and would learn that part."""
+    names = [f"{NAME}{ending}" for ending in ("en", "er", "ner", "s")] * 19
+    file = write(tmp_path / "corpus.jsonl", TEXTS + names)
+    out = train_tokenizer(TrainTokenizerSettings([file], tmp_path / "out", kind)).out
+    assert not [piece for piece in auto(out).get_vocab() if "kirch" in piece or "Wend" in piece]
+
+
+def test_a_character_needs_three_occurrences(tmp_path):
+    file = write(tmp_path / "corpus.jsonl", [*TEXTS, "aø eø", "aå eå iå"])
+    tokenizer = auto(train_tokenizer(TrainTokenizerSettings([file], tmp_path / "out")).out)
+    assert tokenizer.tokenize("ø åå") == ["[UNK]", "å", "##å"]
+
+
+def test_a_trained_tokenizer_is_cased_repeatable_and_pretrains(cli, kind, corpus, tmp_path):
+    size = {"wordpiece": 200, "bpe": 350}[kind]
+    for name in ("one", "two"):
+        options = ("--out", tmp_path / name, "--kind", kind, "--vocab-size", size, "--json")
+        assert cli("tokenizer", "train", corpus, *options).json["vocab_size"] == size
+    stock, ours = auto(tmp_path / "one"), load_tokenizer(locate(tmp_path / "two"))
+    text = "Die Übelkeit der Patientin"
+    ids = stock(unicodedata.normalize("NFD", text)).input_ids
+    assert (len(stock), stock.get_vocab()) == (size, ours.get_vocab())
+    assert ids == ours(text).input_ids
+    assert (ids[0], ids[-1]) == (stock.cls_token_id, stock.sep_token_id)
+    assert stock.decode(ids[1:-1]) == text
+    assert stock(f"Die {stock.mask_token}").input_ids == [*ids[:2], stock.mask_token_id, ids[-1]]
+
+    small = {"steps": 1, "batch_size": 2, "max_length": 32, "from_scratch": "tiny"}
+    out = pretrain(PretrainSettings(tmp_path / "one", [corpus], tmp_path / "model", **small)).out
+    assert auto(out)(text).input_ids == ids
+
+
+def test_training_is_as_good_as_the_stock_trainer(kind, shared_data, tmp_path):
+    file = shared_data / "grascco/train.jsonl"
+    texts = [document.text for document in read_corpus(file)]
+    everything = {"min_word_count": 1, "min_character_count": 1}
+    ours = train_tokenizer(TrainTokenizerSettings([file], tmp_path, kind, 2000, **everything))
+    if kind == "bpe":
+        stock = tokenizers.ByteLevelBPETokenizer()
+    else:
+        stock = tokenizers.BertWordPieceTokenizer(lowercase=False)
+    stock.train_from_iterator(texts, vocab_size=2000, show_progress=False)
+    tokens = sum(map(len, stock.encode_batch(texts, add_special_tokens=False)))
+    assert ours.fertility == pytest.approx(tokens / 28_796, rel=0.01)
+
+
+def test_new_pieces_are_subwords_and_old_ids_stay(model, corpus, tmp_path):
+    old = auto(model)
+    old.add_tokens(["<Befund>"])
+    old.save_pretrained(model)
+    stock = transformers.AutoModelForMaskedLM.from_pretrained(model)
+    stock.resize_token_embeddings(len(old), mean_resizing=False)
+    stock.save_pretrained(model)
+
+    result = extend_tokenizer(ExtendTokenizerSettings(model, [corpus], tmp_path / "out"))
+    new = auto(result.out)
+    assert old.get_vocab().items() <= new.get_vocab().items()
+    assert new.get_added_vocab() == old.get_added_vocab()
+    assert len(new) == result.vocab_size == len(old) + result.added
+    assert len(new.tokenize(" Pankreatitis µg")) == 2
+    longer = new(" Pankreatitisschub", add_special_tokens=False)
+    assert len(longer.input_ids) > 1
+    assert set(longer.word_ids()) == {0}
+
+
+@pytest.mark.parametrize("is_tied", [True, False])
+def test_a_new_row_is_the_mean_of_those_it_replaces(kind, is_tied, corpus, tmp_path):
+    model = tiny.save_source(tmp_path / "model", FAMILIES[kind], tie_word_embeddings=is_tied)
+    old = transformers.AutoModelForMaskedLM.from_pretrained(model)
+    torch.nn.init.normal_(old.get_output_embeddings().bias)
+    old.save_pretrained(model)
+    out = extend_tokenizer(ExtendTokenizerSettings(model, [corpus], tmp_path / "out")).out
+    new = transformers.AutoModelForMaskedLM.from_pretrained(out)
+
+    parts, [piece] = (auto(one)(" Pankreatitis").input_ids[1:-1] for one in (model, out))
+    tables = (
+        [one.get_input_embeddings().weight, *one.get_output_embeddings().parameters()]
+        for one in (old, new)
+    )
+    for before, after in zip(*tables, strict=True):
+        assert torch.equal(after[: len(before)], before)
+        torch.testing.assert_close(after[piece], before[parts].mean(dim=0))
+
+
+@pytest.mark.parametrize("head", ["", "ForPreTraining", "ForTokenClassification"])
+def test_trained_weights_are_kept_and_none_is_made_up(head, corpus, tmp_path):
+    model = tiny.save_source(tmp_path / "model", auto_class=f"AutoModel{head}")
+    out = extend_tokenizer(ExtendTokenizerSettings(model, [corpus], tmp_path / "out")).out
+    old, new = (load_file(folder / "model.safetensors") for folder in (model, out))
+    assert new.keys() == {key for key in old if "seq_relationship" not in key}
+    assert all(torch.equal(value[: len(old[key])], old[key]) for key, value in new.items())
+
+
+def test_an_extended_model_converts_pretrains_and_reloads(cli, model, corpus, tmp_path):
+    out = tmp_path / "out"
+    result = cli("tokenizer", "extend", model, corpus, "--out", out, "--pieces", 20, "--json").json
+    before, after = fertility(FertilitySettings([corpus], [model, out])).tokenizers
+    assert result["added"] == 20
+    assert after.fertility < before.fertility
+    step = json.loads((out / "geistmed.json").read_text())["steps"][-1]
+    wanted = {"fertility_before": before.fertility, "fertility_after": after.fertility}
+    assert (step["command"], step["metrics"]) == ("tokenizer extend", wanted)
+    assert wanted.items() <= result.items()
+
+    long = geistmed.convert(geistmed.ConvertSettings(out, tmp_path / "long", max_length=64)).out
+    again = extend_tokenizer(ExtendTokenizerSettings(long, [corpus], tmp_path / "again", 5)).out
+    small = {"steps": 1, "batch_size": 2, "max_length": 64}
+    trained = pretrain(PretrainSettings(again, [corpus], tmp_path / "trained", **small)).out
+    reloaded, tokenizer = transformers.AutoModelForMaskedLM.from_pretrained(trained), auto(trained)
+    logits = reloaded(**tokenizer(TEXTS[-1], return_tensors="pt")).logits
+    assert logits.shape[-1] == len(tokenizer) == result["vocab_size"] + 5
+    assert logits.isfinite().all()
+    for name in ("README.md", "geistmed.json"):
+        published = (again / name).read_text()
+        assert "Pankreatitis" not in published
+        assert tmp_path.name not in published
+
+
+def test_mistakes_are_explained_and_leave_nothing(cli, bert, corpus, tmp_path):
+    few = write(tmp_path / "few.jsonl", tiny.SENTENCES)
+    known = write(tmp_path / "known.jsonl", ["Lunge"] * 20)
+    unigram = tiny.save_source(tmp_path / "unigram", "xlm-roberta")
+    for arguments, message in [
+        (("train", few), "No word of the corpus is seen 20 times"),
+        (("train", corpus, "--kind", "unigram"), "wordpiece or bpe"),
+        (("train", corpus, "--vocab-size", 30), "Raise --vocab-size"),
+        (("train", corpus, "--min-word-count", 0), "must be above 0"),
+        (("train", corpus, tmp_path / "absent.txt"), "absent.txt"),
+        (("extend", unigram, corpus), "cannot be extended"),
+        (("extend", bert, known), "nothing to add"),
+        (("extend", bert, corpus, "--pieces", 0), "must be above 0"),
+    ]:
+        outcome = cli("tokenizer", *arguments, "--out", tmp_path / "out")
+        assert outcome.code == 1
+        assert message in outcome.stderr
+        assert not (tmp_path / "out").exists()
+
+
+def test_the_input_model_is_never_overwritten(cli, model, corpus):
+    before = {file: file.read_bytes() for file in model.iterdir()}
+    outcome = cli("tokenizer", "extend", model, corpus, "--out", model, "--overwrite")
+    assert "also the input" in outcome.stderr
+    assert {file: file.read_bytes() for file in model.iterdir()} == before
+
+
+def test_fewer_pieces_than_asked_for_cause_a_warning(cli, corpus, tmp_path):
+    outcome = cli("tokenizer", "train", corpus, "--out", tmp_path / "out")
+    assert "of the 30,000 pieces asked for" in outcome.stderr
+
+
+@pytest.mark.real
+def test_extending_gbert_lowers_held_out_fertility(shared_data, tmp_path):
+    source, folder = "deepset/gbert-base", shared_data / "clef-icd10"
+    out = extend_tokenizer(ExtendTokenizerSettings(source, [folder / "train.jsonl"], tmp_path)).out
+    before, after = fertility(FertilitySettings([folder / "dev.jsonl"], [source, out])).tokenizers
+    assert after.fertility <= 0.95 * before.fertility
