@@ -1,7 +1,10 @@
 """Tiny tokenizers and checkpoints, built on the spot."""
 
 import json
+import os
 import random
+import subprocess
+import sys
 from functools import cache
 
 import tokenizers
@@ -121,3 +124,15 @@ def write_jsonl(file, rows):
     lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
     file.write_text("".join(lines), encoding="utf-8")
     return file
+
+
+def torchrun(*arguments):
+    """Run two processes that meet on loopback, and return their stdout."""
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *rendezvous]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    done = subprocess.run(
+        [*command, *map(str, arguments)], capture_output=True, text=True, env=variables, timeout=400
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

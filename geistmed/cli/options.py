@@ -20,26 +20,29 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 
 
-def _reading(text: str) -> Any:
-    return Option(help=text, rich_help_panel=READING)
+def reading(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel=READING)
 
 
-def _training(text: str, *names: str) -> Any:
+def training(text: str, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel=TRAINING)
 
 
-Format = Annotated[str | None, _reading("The format, where the file does not tell.")]
-TextColumn = Annotated[str | None, _reading("The text's column: a name, or a number from 1.")]
-LabelColumn = Annotated[str | None, _reading("The label's column: a name, or a number from 1.")]
+Format = Annotated[str | None, reading("The format, where the file does not tell.")]
+TextColumn = Annotated[str | None, reading("The text's column: a name, or a number from 1.")]
+LabelColumn = Annotated[str | None, reading("The label's column: a name, or a number from 1.")]
 
-Lr = Annotated[float | None, _training("The peak learning rate.")]
-BatchSize = Annotated[int | None, _training("Rows in one optimizer step, over all devices.")]
+Lr = Annotated[float | None, training("The peak learning rate.")]
+BatchSize = Annotated[int | None, training("Rows in one optimizer step, over all devices.")]
 MicroBatchSize = Annotated[
-    int | None, _training("Rows in one pass through one device. Less needs less memory.")
+    int | None, training("Rows in one pass through one device. Less needs less memory.")
 ]
-Lora = Annotated[bool, _training("Train small adapters, not the whole model.", "--lora")]
-SaveEvery = Annotated[int | None, _training("Keep a checkpoint every so many steps.")]
-Resume = Annotated[bool, _training("Go on from the last checkpoint in --out.", "--resume")]
+Lora = Annotated[bool, training("Train small adapters, not the whole model.", "--lora")]
+SaveEvery = Annotated[int | None, training("Steps between checkpoints. Else half an hour.")]
+Resume = Annotated[bool, training("Go on from the last checkpoint in --out.", "--resume")]
+ReportTo = Annotated[
+    str | None, training("Log the loss to tensorboard, mlflow, wandb or the like.")
+]
 
 
 def settings(kind: type[T], context: Context, **other: Any) -> T:

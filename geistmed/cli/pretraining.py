@@ -1,5 +1,84 @@
 """`pretrain` and `recipe`."""
 
-from typer import Typer
+from typing import Annotated
+
+from typer import Argument, Context, Option, Typer
+
+from geistmed.cli import options, output
 
 app = Typer()
+
+RECIPE = "default, long-documents, geistbert, medbert-phase1, medbert-phase2, or a file."
+
+
+@app.command()
+def pretrain(
+    context: Context,
+    model: options.Model,
+    corpus: options.Corpus,
+    out: options.OutFolder,
+    dev: Annotated[
+        str | None, Option(metavar="CORPUS", help="Validation text. Else some is held out.")
+    ] = None,
+    recipe: Annotated[str, Option(metavar="NAME|FILE", help=RECIPE)] = "default",
+    from_scratch: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="Train a new tiny, small, base or large model with MODEL's tokenizer.",
+        ),
+    ] = None,
+    steps: Annotated[int | None, options.training("Optimizer steps. Warm-up scales along.")] = None,
+    max_length: Annotated[int | None, options.training("Tokens in a row.")] = None,
+    packing: Annotated[
+        str | None, options.training("Fill rows with sentences, or give documents one each.")
+    ] = None,
+    masking: Annotated[str | None, options.training("words, spaces or tokens.")] = None,
+    lr: options.Lr = None,
+    batch_size: options.BatchSize = None,
+    micro_batch_size: options.MicroBatchSize = None,
+    lora: options.Lora = False,
+    fsdp: Annotated[bool, options.training("Shard the model over the GPUs.", "--fsdp")] = False,
+    save_every: options.SaveEvery = None,
+    resume: options.Resume = False,
+    report_to: options.ReportTo = None,
+    weight: Annotated[
+        list[float] | None, options.reading("A corpus's share of the rows; one for each corpus.")
+    ] = None,
+    streaming: Annotated[
+        bool, options.reading("Tokenize while training, and store nothing.", "--streaming")
+    ] = False,
+    cache: Annotated[str | None, options.reading("The folder for tokenized corpora.")] = None,
+    format: options.Format = None,
+    text_column: options.TextColumn = None,
+    seed: options.Seed = 0,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Train a model further on your own text, with whole-word masking."""
+    from geistmed.pretraining.pretrain import pretrain
+    from geistmed.pretraining.settings import PretrainSettings
+
+    result = pretrain(options.settings(PretrainSettings, context, weights=weight or ()))
+    if json:
+        return output.say_json(result)
+    rows = [(s.source, s.role, s.documents, s.words, s.tokens) for s in result.sources]
+    output.table(("source", "use", "documents", "words", "tokens"), rows)
+    if result.perplexity is not None:
+        output.say(
+            f"Validation perplexity: {result.perplexity_before:.2f} before, "
+            f"{result.perplexity:.2f} after {result.steps:,} steps."
+        )
+    output.say(f"Wrote the model to {result.out}.")
+
+
+@app.command()
+def recipe(
+    name: Annotated[str, Argument(help=RECIPE)] = "default", json: options.Json = False
+) -> None:
+    """Print a pretraining recipe, as a file to copy and change."""
+    from geistmed.pretraining.recipes import load_recipe
+
+    found = load_recipe(name)
+    output.say_json(found) if json else output.say(found.to_toml())

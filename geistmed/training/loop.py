@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, Trainer, TrainingArguments
+from transformers.integrations import get_available_reporting_integrations
 
 from geistmed import progress
 from geistmed.checkpoints.models import quiet_transformers
-from geistmed.tasks.task import IGNORE
+from geistmed.errors import GeistmedError
+from geistmed.modeling.losses import IGNORE
 from geistmed.training.batches import Batch
 from geistmed.training.checkpoints import Checkpoints
 from geistmed.training.hardware import (
@@ -26,6 +28,7 @@ from geistmed.training.hardware import (
 )
 from geistmed.training.job import Job, Schedule
 from geistmed.training.settings import TrainingSettings
+from geistmed.training.sharding import launched_with_fsdp
 from geistmed.training.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -101,7 +104,12 @@ class JobTrainer(Trainer):
 
 
 def train(
-    job: Job, model: Any, settings: TrainingSettings, hardware: Hardware, checkpoints: Checkpoints
+    job: Job,
+    model: Any,
+    settings: TrainingSettings,
+    hardware: Hardware,
+    checkpoints: Checkpoints,
+    fsdp: bool = False,
 ) -> Any:
     """Train `model` in place, from the last checkpoint if asked to. Returns the `Trainer`."""
     schedule, resumed = job.schedule, None
@@ -116,7 +124,7 @@ def train(
     rows = min(max(rows, 1), -(-schedule.batch_size // process_count()))
     passes = -(-schedule.batch_size // (rows * process_count()))
     with quiet_transformers():
-        arguments = _arguments(checkpoints, schedule, passes, settings, hardware)
+        arguments = _arguments(checkpoints, schedule, passes, settings, hardware, fsdp)
         if rows * schedule.row_tokens > fitting:
             log.info("Activations are recomputed, so that rows this long fit into memory.")
             # transformers renamed the method within the range that we support.
@@ -131,24 +139,24 @@ def train(
     remedy = f"Lower --micro-batch-size (now {rows})" if rows > 1 else "Lower --max-length"
     done = int(resumed.name.partition("-")[2]) if resumed else 0
     try:
-        with explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")):
-            if resumed is None:
-                job.validate(trainer.model, 0)
-            with (
-                progress.bar(job.title, schedule.steps, done) as supervisor.advance,
-                supervisor.catching_signals(),
-                quiet_transformers(),
-            ):
-                trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
+        with (
+            explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
+            progress.bar(job.title, schedule.steps, done) as supervisor.advance,
+            supervisor.catching_signals(),
+            quiet_transformers(),
+        ):
+            trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
     except BaseException:
         with suppress(OSError):
             checkpoints.out.rmdir()  # only if empty
         raise
     if supervisor.interrupted:
-        raise Interrupted(
-            f"Stopped after step {trainer.state.global_step} of {schedule.steps}, which is saved. "
-            "Run the same command with --resume to go on."
+        log.warning(
+            "Stopped after step %d of %d, which is saved. Run the same command with --resume.",
+            trainer.state.global_step,
+            schedule.steps,
         )
+        raise Interrupted
     return trainer
 
 
@@ -158,7 +166,14 @@ def _arguments(
     passes: int,
     settings: TrainingSettings,
     hardware: Hardware,
+    fsdp: bool,
 ) -> Any:
+    available = get_available_reporting_integrations() if settings.report_to else []
+    if settings.report_to not in (None, *available):
+        raise GeistmedError(
+            f"The logger '{settings.report_to}' is not installed. Install it, or choose among: "
+            f"{', '.join(available) or 'none'}."
+        )
     distributed = process_count() > 1
     arguments = TrainingArguments(
         output_dir=os.fspath(checkpoints.out),
@@ -176,7 +191,8 @@ def _arguments(
         logging_nan_inf_filter=False,
         save_strategy="no",
         disable_tqdm=True,
-        report_to="none",
+        report_to=settings.report_to or "none",
+        fsdp=(fsdp or launched_with_fsdp()) or None,
     )
     if arguments.n_gpu > 1:
         log.warning("Training on one GPU. For all of them, start geistmed with torchrun.")

@@ -17,7 +17,8 @@ class TrainingSettings(ReadSettings):
     lora: bool = False
     seed: int = 0
     device: str = "auto"
-    save_every: int | None = None
+    save_every: int | None = None  # steps; every half hour unless given
+    report_to: str | None = None  # one of `Trainer`'s loggers
     resume: bool = False
     overwrite: bool = False
 

@@ -18,9 +18,11 @@ from geistmed.progress import Advance
 from geistmed.training.checkpoints import Checkpoints
 from geistmed.training.job import Job
 
-# A loss above the job's limit is borne for this many steps in a row, unless it is far above.
-PATIENCE = 20
+# A loss above the job's limit is borne for a quarter of the run, within these bounds on the steps
+# in a row, unless it is far above.
+PATIENCE = (3, 20)
 FAR = 10
+SAVE_SECONDS = 1800
 
 
 class Supervisor(TrainerCallback):
@@ -32,7 +34,7 @@ class Supervisor(TrainerCallback):
         self.advance: Advance = lambda amount, remark: None
         self.signalled = self.interrupted = False
         self.bad_steps = 0
-        self.clock = time.monotonic()
+        self.clock = self.saved_at = time.monotonic()
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -52,6 +54,11 @@ class Supervisor(TrainerCallback):
             for number, handler in before.items():
                 signal.signal(number, handler)
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        # Not earlier: a sharded model reaches its device only now.
+        if state.global_step == 0:
+            self.job.validate(self.trainer.model, 0)
+
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Dropout then depends on the step alone, not on whether the run was resumed.
         seeds = np.random.SeedSequence([args.seed, state.global_step, args.process_index])
@@ -66,8 +73,13 @@ class Supervisor(TrainerCallback):
         state.log_history.clear()  # it would grow with every step, in every checkpoint
         # With fp16, an infinite gradient is how the loss scale is found, and the step is skipped.
         self._check(step, logs["loss"], 0.0 if args.fp16 else logs.get("grad_norm", 0.0))
-        counts = torch.tensor([self.trainer.take_tokens(), self.signalled], device=args.device)
-        tokens, signals = self.trainer.accelerator.reduce(counts, "sum").tolist()
+        # The processes must agree on whether to stop and to save.
+        is_late = time.monotonic() - self.saved_at > SAVE_SECONDS
+        own = torch.tensor(
+            [self.trainer.take_tokens(), self.signalled, is_late], device=args.device
+        )
+        tokens, signals, late = self.trainer.accelerator.reduce(own, "sum").tolist()
+        self.job.state["tokens"] = self.job.state.get("tokens", 0) + tokens
         speed = tokens / (time.monotonic() - self.step_started)
         self.advance(1, f"loss {logs['loss']:.3f}, {speed:,.0f} tokens/s")
 
@@ -75,8 +87,8 @@ class Supervisor(TrainerCallback):
         if finished or step % schedule.validate_every == 0:
             finished |= not self.job.validate(self.trainer.model, step)
         self.interrupted = bool(signals) and not finished
-        is_due = bool(self.save_every) and step % (self.save_every or 1) == 0 and not self.bad_steps
-        control.should_save = not finished and (self.interrupted or is_due)
+        is_due = step % self.save_every == 0 if self.save_every else late > 0
+        control.should_save = not finished and (self.interrupted or (is_due and not self.bad_steps))
         control.should_training_stop = finished or self.interrupted
         now = time.monotonic()
         self.job.state["seconds"] = self.job.state.get("seconds", 0.0) + now - self.clock
@@ -89,14 +101,16 @@ class Supervisor(TrainerCallback):
             self.job.save(folder)
             self.checkpoints.seal(folder, self.job.state)
         self.trainer.accelerator.wait_for_everyone()
+        self.saved_at = time.monotonic()
 
     def _check(self, step: int, loss: float, gradient_norm: float) -> None:
         limit = self.job.loss_limit()
         self.bad_steps = self.bad_steps + 1 if loss > limit else 0
+        patience = np.clip(self.job.schedule.steps // 4, *PATIENCE)
         if (
             not math.isfinite(loss + gradient_norm)
             or loss > FAR * limit
-            or self.bad_steps > PATIENCE
+            or self.bad_steps > patience
         ):
             raise GeistmedError(
                 f"Training diverged at step {step} (loss {loss:.4g}), so no model was written. "

@@ -1,0 +1,1 @@
+"""Corpora, packing, whole-word masking and recipes."""

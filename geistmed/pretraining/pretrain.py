@@ -1,0 +1,176 @@
+"""`geistmed pretrain`."""
+
+import logging
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from transformers import set_seed
+
+from geistmed.cards.history import History, Step
+from geistmed.checkpoints.locate import Located, locate
+from geistmed.checkpoints.models import max_tokens
+from geistmed.checkpoints.saving import save_model
+from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
+from geistmed.data.reading import source_files
+from geistmed.outputs import staged_folder
+from geistmed.pretraining import recipes
+from geistmed.pretraining.cache import Cache
+from geistmed.pretraining.corpora import Corpus, Part, Prepared, prepare
+from geistmed.pretraining.job import PretrainJob
+from geistmed.pretraining.masking import Masker
+from geistmed.pretraining.packing import Packer
+from geistmed.pretraining.settings import PretrainSettings
+from geistmed.pretraining.starting import load_masked_model, new_masked_model
+from geistmed.training.checkpoints import Checkpoints, check_output
+from geistmed.training.hardware import Hardware, process_rank
+from geistmed.training.job import Schedule
+from geistmed.training.loop import train
+from geistmed.training.lora import add_lora, save_adapter
+from geistmed.training.sharding import check_sharding, whole_model
+from geistmed.training.starting import check_length, check_vocabulary, weights_fingerprint
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SourceCounts:
+    source: str
+    role: str  # "train" or "validation"
+    documents: int
+    words: int
+    tokens: int
+
+
+@dataclass(frozen=True)
+class PretrainResult:
+    out: Path
+    steps: int
+    perplexity_before: float | None  # None without validation data
+    perplexity: float | None
+    sources: list[SourceCounts]  # of a stream, the part that was read
+
+
+def pretrain(settings: PretrainSettings) -> PretrainResult:
+    """Train a masked-language model on a corpus, from a checkpoint or from scratch."""
+    out = check_output(settings.out, settings)
+    recipe, hardware = settings.overridden_recipe(), Hardware.choose(settings.device)
+    check_sharding(settings.fsdp, hardware)
+    for source in filter(None, [*settings.sources, settings.dev]):
+        source_files(source)
+
+    located = locate(settings.model, weights=not settings.from_scratch)
+    tokenizer = load_tokenizer(located)
+    warn_if_umlauts_are_lost(tokenizer, located.name)
+    masker = Masker(tokenizer, recipe.mask_probability, recipe.masking)
+    history = History()
+    if not settings.from_scratch:
+        history = History.inherit(located.folder, located.hub_id, located.revision)
+    start = partial(_start, settings, located, tokenizer, recipe)
+    model = start()
+    default_length = min(max_tokens(model), recipes.LENGTHS[recipe.packing])
+    length = check_length(model, recipe.max_length or default_length)
+
+    packer = Packer(tokenizer, length, recipe.packing)
+    data = _prepare(settings, packer)
+    recipe, schedule = _plan(replace(recipe, max_length=length), settings, data)
+    chosen = {name: value for name, value in asdict(recipe).items() if name != "lora_lr"} | {
+        "lora": settings.lora,
+        "seed": settings.seed,
+        "from_scratch": settings.from_scratch,
+        "weights": list(settings.weights) or None,
+        "streaming": settings.streaming,
+    }
+    log.info(
+        "%s steps of %s rows of up to %s tokens, rate %g, on %s.",
+        *(f"{count:,}" for count in (schedule.steps, schedule.batch_size, length)),
+        *(recipe.lr, hardware.describe()),
+    )
+    identity = chosen | {
+        "data": [[part.role, part.fingerprint] for part in data.parts],
+        "rows": packer.fingerprint,
+        "model": weights_fingerprint(model),
+    }
+    checkpoints = Checkpoints(out, identity)
+
+    def complete(checkpoint: Path) -> None:
+        tokenizer.save_pretrained(checkpoint)
+        history.write(checkpoint)
+
+    job = PretrainJob(
+        data, masker, recipe, schedule, hardware, settings.seed, len(tokenizer), complete
+    )
+    trainer = train(job, model, settings, hardware, checkpoints, settings.fsdp)
+    model = whole_model(trainer, model, start)
+
+    curve = job.state["curve"]
+    before, after = (curve[0][1], curve[-1][1]) if curve else (None, None)
+    if curve and curve[-1][1] > curve[0][1]:
+        log.warning("Validation perplexity rose. Try fewer --steps or a lower --lr.")
+    if process_rank() == 0:
+        metrics = (
+            {"perplexity_before": before, "perplexity": after, "curve": curve} if curve else {}
+        )
+        metrics["tokens_seen"] = job.state["tokens"]
+        name = str(settings.recipe).lower()
+        chosen = {"recipe": name if name in recipes.RECIPES else "custom", **chosen}
+        records, seconds = [part.record() for part in data.parts], job.state["seconds"]
+        history.steps.append(
+            Step("pretrain", chosen, metrics, seconds, records, hardware=hardware.describe())
+        )
+        with staged_folder(out) as scratch:
+            if settings.lora:
+                model = save_adapter(model, scratch, located.hub_id)
+            save_model(scratch, model, tokenizer, history)
+        checkpoints.remove()
+    return PretrainResult(out, schedule.steps, before, after, list(map(_counts, data.parts)))
+
+
+def _start(
+    settings: PretrainSettings, located: Located, tokenizer: Any, recipe: recipes.Recipe
+) -> Any:
+    set_seed(settings.seed)
+    if settings.from_scratch:
+        return new_masked_model(tokenizer, settings.from_scratch, recipe.max_length, recipe.dropout)
+    model = load_masked_model(located, recipe.dropout)
+    check_vocabulary(model, tokenizer)
+    return add_lora(model) if settings.lora else model
+
+
+def _prepare(settings: PretrainSettings, packer: Packer) -> Prepared:
+    cache = None if settings.streaming else Cache(settings.cache)
+    corpora = [Corpus(source, settings, cache) for source in settings.sources]
+    dev = Corpus(settings.dev, settings, cache) if settings.dev else None
+    data = prepare(corpora, dev, settings.weights, packer)
+    for one in map(_counts, data.parts):
+        if one.documents:  # a stream is counted as it is read
+            sizes = (f"{size:,}" for size in (one.documents, one.words, one.tokens))
+            log.info("%s (%s): %s documents, %s words, %s tokens", one.source, one.role, *sizes)
+    if cache:
+        log.info("The tokenized text is kept in %s.", cache.folder)
+    return data
+
+
+def _counts(part: Part) -> SourceCounts:
+    counts = part.counts
+    return SourceCounts(str(part.source), part.role, counts.documents, counts.words, counts.tokens)
+
+
+def _plan(
+    recipe: recipes.Recipe, settings: PretrainSettings, data: Prepared
+) -> tuple[recipes.Recipe, Schedule]:
+    """The recipe with nothing left open, and its schedule."""
+    assert recipe.max_length is not None
+    length = recipe.max_length
+    batch_size = recipe.batch_size or max(recipes.STEP_TOKENS // length, 1)
+    rows = sum(source.counts.rows for source in data.training)  # 0 for streams
+    passes = -(-recipes.PASSES * rows // batch_size) or recipes.MAX_STEPS
+    steps = settings.steps or recipe.steps or min(passes, recipes.MAX_STEPS)
+    recipe = replace(recipe.with_steps(steps), batch_size=batch_size)
+
+    # Up to 20 points for the plot, as long as they take under a tenth of the time.
+    tokens = sum(map(len, data.validation))
+    every = max(-(-steps // 20), -(-3 * tokens // (batch_size * length)))
+    warmup = recipe.warmup_steps or 0
+    return recipe, Schedule(steps, warmup, batch_size, length, every, recipe.decay_power)

@@ -1,0 +1,121 @@
+"""Recipes: how to pretrain, as plain data."""
+
+import json
+import tomllib
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike
+
+FORMAT_VERSION = 1
+STEP_TOKENS, PASSES, MAX_STEPS, WARMUP_SHARE = 8192, 3, 10_000, 0.06
+LENGTHS = {"sentences": 512, "documents": 8192}
+
+# What a value must be: in words, and as a check.
+Rule = tuple[str, Any]
+COUNT: Rule = "a whole number above 0", lambda x: type(x) is int and x > 0
+WHOLE: Rule = "a whole number", lambda x: type(x) is int and x >= 0
+POSITIVE: Rule = "a number above 0", lambda x: type(x) in (int, float) and 0 < x < float("inf")
+SHARE: Rule = "a number from 0 to below 1", lambda x: type(x) in (int, float) and 0 <= x < 1
+RATE: Rule = "a number above 0, up to 1", lambda x: type(x) in (int, float) and 0 < x <= 1
+
+
+def _one_of(*names: str) -> Rule:
+    return " or ".join(f'"{name}"' for name in names), lambda x: x in names
+
+
+def _key(default: Any, rule: Rule, note: str) -> Any:
+    return field(default=default, metadata={"rule": rule, "note": note})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The defaults are a modest adaptation to a domain."""
+
+    optimizer: str = _key("adamw", _one_of("adamw", "lamb"), "adamw or lamb")
+    lr: float = _key(5e-5, POSITIVE, "the peak rate")
+    lora_lr: float = _key(5e-4, POSITIVE, "the peak rate with --lora")
+    beta1: float = _key(0.9, SHARE, "")
+    beta2: float = _key(0.98, SHARE, "")
+    epsilon: float = _key(1e-6, POSITIVE, "")
+    weight_decay: float = _key(0.01, SHARE, "")
+    decay_power: float = _key(1.0, POSITIVE, "of the rate's polynomial decay to zero")
+    steps: int | None = _key(None, COUNT, "unset: three passes over the corpus, up to 10,000")
+    warmup_steps: int | None = _key(None, WHOLE, "scales with --steps; unset: 6% of the steps")
+    batch_size: int | None = _key(None, COUNT, "rows over all devices; unset: 8,192 tokens")
+    max_length: int | None = _key(None, COUNT, "unset: up to 512, or 8,192 for documents")
+    packing: str = _key("sentences", _one_of(*LENGTHS), "sentences, or documents: one to a row")
+    masking: str = _key("words", _one_of("words", "spaces", "tokens"), "words, spaces or tokens")
+    mask_probability: float = _key(0.15, RATE, "")
+    dropout: float | None = _key(None, SHARE, "unset: the model's own")
+
+    def __post_init__(self) -> None:
+        for key in fields(self):
+            value, (wanted, holds) = getattr(self, key.name), key.metadata["rule"]
+            if not (holds(value) or (value is None and key.default is None)):
+                raise GeistmedError(f"{key.name} must be {wanted}, and not {value!r}.")
+
+    def to_toml(self) -> str:
+        lines = [f"format_version = {FORMAT_VERSION}"]
+        for key in fields(self):
+            value, note = getattr(self, key.name), key.metadata["note"]
+            line = f"# {key.name} =" if value is None else f"{key.name} = {json.dumps(value)}"
+            lines.append(f"{line:<26}# {note}" if note else line)
+        return "\n".join(lines)
+
+    def with_steps(self, steps: int) -> "Recipe":
+        warmup = self.warmup_steps
+        if warmup is None:
+            warmup = max(round(WARMUP_SHARE * steps), 1)
+        elif self.steps:
+            warmup = -(-warmup * steps // self.steps)
+        return replace(self, steps=steps, warmup_steps=min(warmup, steps))
+
+
+_MEDBERT = Recipe(optimizer="lamb", beta2=0.999, decay_power=0.5, masking="tokens")
+RECIPES = {
+    "default": Recipe(),
+    "long-documents": Recipe(packing="documents", lr=3e-5),
+    "geistbert": Recipe(
+        lr=7e-4, steps=100_000, warmup_steps=10_000, batch_size=8_000, max_length=512
+    ),
+    "medbert-phase1": replace(
+        _MEDBERT, lr=6e-3, steps=7_038, warmup_steps=2_000, batch_size=65_536, max_length=128
+    ),
+    "medbert-phase2": replace(
+        _MEDBERT, lr=4e-3, steps=1_563, warmup_steps=200, batch_size=32_768, max_length=512
+    ),
+}
+
+
+def load_recipe(name: PathLike) -> Recipe:
+    """A built-in recipe, or a TOML or JSON file, whose missing keys are the default recipe's."""
+    if isinstance(name, str) and name.lower() in RECIPES:
+        return RECIPES[name.lower()]
+    file = Path(name)
+    if not file.is_file():
+        raise GeistmedError(f"{name} is neither a file nor a recipe: {', '.join(RECIPES)}.")
+    try:
+        parse = json.loads if file.suffix.lower() == ".json" else tomllib.loads
+        given = dict(parse(file.read_text(encoding="utf-8-sig")))
+    except (ValueError, TypeError) as error:
+        raise GeistmedError(
+            f"{file} is no recipe in UTF-8 TOML or JSON: {error}. `geistmed recipe` prints one."
+        ) from error
+    given = {
+        key.lower().replace("-", "_"): value.lower() if isinstance(value, str) else value
+        for key, value in given.items()
+    }
+    if given.pop("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise GeistmedError(f"{file} has a format version past {FORMAT_VERSION}. Upgrade geistmed.")
+    known = [key.name for key in fields(Recipe)]
+    if unknown := given.keys() - known:
+        raise GeistmedError(
+            f"{file} has the unknown key '{min(unknown)}'. Use: {', '.join(known)}."
+        )
+    try:
+        return Recipe(**given)
+    except GeistmedError as error:
+        raise GeistmedError(f"{file}: {error}") from error

@@ -1,0 +1,70 @@
+"""A first pass over a corpus: check that it reads, identify it, and choose what to hold out."""
+
+import hashlib
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from geistmed.data.reading import ReadSettings, read_corpus
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike
+from geistmed.tasks.encoding import MAX_CHARACTERS
+
+VALIDATION_SHARE = 0.05
+VALIDATION_CHARACTERS = 150_000  # about 32,000 tokens: a minute for a base model on two cores
+
+
+def read_texts(source: PathLike, settings: ReadSettings) -> Iterator[str]:
+    for document in read_corpus(source, settings):
+        text = "\n\n".join(filter(None, (document.text, document.text_pair)))
+        if len(text) > MAX_CHARACTERS:
+            raise GeistmedError(
+                f"{document.origin or source}: the document has {len(text):,} characters, and "
+                f"the limit is {MAX_CHARACTERS:,}. Split it into several."
+            )
+        if text and not text.isspace():
+            yield text
+
+
+def text_key(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+@dataclass(frozen=True)
+class Survey:
+    fingerprint: str
+    documents: int
+    held: list[int]  # the `text_key` of each text for validation, so its copies go with it
+
+
+def survey(texts: Iterable[str], source: PathLike) -> Survey:
+    """The texts with the smallest keys are held out: a random sample, drawn in bounded memory."""
+    digest, documents, characters = hashlib.sha256(), 0, 0
+    sizes: dict[int, int] = {}
+    largest_first: list[int] = []
+    held, ceiling = 0, 2**64
+
+    def release() -> int:
+        nonlocal held
+        key = -heapq.heappop(largest_first)
+        held -= sizes.pop(key)
+        return key
+
+    for text in texts:
+        key = text_key(text)
+        digest.update(key.to_bytes(8))
+        documents, characters = documents + 1, characters + len(text)
+        if key < ceiling and len(text) <= VALIDATION_CHARACTERS:
+            if key not in sizes:
+                heapq.heappush(largest_first, -key)
+            sizes[key] = sizes.get(key, 0) + len(text)
+            held += len(text)
+            while held > VALIDATION_CHARACTERS:
+                ceiling = release()
+    if not documents:
+        raise GeistmedError(f"{source} is empty: it holds no text.")
+
+    # A small corpus gives up one text, unless that is most of it.
+    while held > characters * (VALIDATION_SHARE if len(sizes) > 1 else 0.5):
+        release()
+    return Survey(digest.hexdigest()[:16], documents, sorted(sizes))

@@ -1,0 +1,28 @@
+"""FSDP: a model whose weights and optimizer state are spread over the GPUs."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from geistmed.errors import GeistmedError
+from geistmed.training.hardware import Hardware, process_count, process_rank
+
+
+def launched_with_fsdp() -> bool:
+    return os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
+
+
+def check_sharding(wanted: bool, hardware: Hardware) -> None:
+    if (wanted or launched_with_fsdp()) and (hardware.kind != "cuda" or process_count() < 2):
+        raise GeistmedError("FSDP needs several GPUs, and geistmed started with torchrun.")
+
+
+def whole_model(trainer: Any, model: Any, rebuild: Callable[[], Any]) -> Any:
+    """The trained model, unsharded in the first process. All processes must call this."""
+    if not trainer.is_fsdp_enabled:
+        return model
+    weights = trainer.accelerator.get_state_dict(trainer.model)
+    if process_rank() == 0:
+        model = rebuild()
+        model.load_state_dict(weights)
+    return model

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+from geistmed import progress
+from geistmed.cli import output
+
+
+def test_help_answers_without_torch():
+    code = "import sys; sys.modules['torch'] = sys.modules['transformers'] = None\n"
+    code += "from geistmed.cli import main; main(['--help'])"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "convert" in done.stdout
+
+
+def test_users_text_is_not_markup_and_drives_no_terminal(cli, capsys):
+    text = "[red]a[/b] :smile: \x1b[2J"
+    output.say(text)
+    output.table([text], [[text]])
+    assert capsys.readouterr().out.count(r"[red]a[/b] :smile: \x1b[2J") == 3
+    assert r"[red]a[/b] :smile: \x1b[2J" in cli("convert", text, "out").stderr
+
+
+def test_progress_reaches_a_log_file_as_lines(capsys, monkeypatch):
+    monkeypatch.setattr(output, "LOG_INTERVAL", 0)
+    with output.reporting(), progress.bar("Training", 10, 4) as advance:
+        advance(1, "loss 2.0")
+    assert capsys.readouterr() == ("", "Training: 5 of 10, loss 2.0, 0:00:00 left\n")
+
+
+def test_every_public_name_loads():
+    import geistmed
+
+    assert [getattr(geistmed, name).__name__ for name in geistmed.__all__] == geistmed.__all__
