@@ -90,8 +90,13 @@ def _entities(file: Path, text: str) -> tuple[Entity, ...]:
     return tuple(sorted(entities))
 
 
+def _sibling(file: Path, suffix: str) -> Path:
+    capitals = file.with_suffix(suffix.upper())
+    return capitals if capitals.is_file() else file.with_suffix(suffix)
+
+
 def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
-    text_file, spans_file = file.with_suffix(".txt"), file.with_suffix(".ann")
+    text_file, spans_file = _sibling(file, ".txt"), _sibling(file, ".ann")
     for needed in (text_file, spans_file) if task == "ner" else (text_file,):
         if not needed.is_file():
             raise GeistmedError(f"{file} needs {needed.name} beside it.")
@@ -108,6 +113,6 @@ def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Docu
 BRAT = Format(
     read=_read,
     suffixes=(".txt", ".ann"),
-    recognises=lambda file, *_: file.with_suffix(".ann").is_file(),
+    recognises=lambda file, *_: _sibling(file, ".ann").is_file() or file.suffix.lower() == ".ann",
     one_document=True,
 )

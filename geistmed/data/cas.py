@@ -100,11 +100,11 @@ def _entities(cas: Any, wanted: str | None, file: Path, warn: bool) -> tuple[Ent
     layers, entities, bare = _layers(cas), [], 0
     for layer, feature in _choose(cas, layers, wanted, file).items():
         for one in layers.get(layer, ()):
-            bare += not (label := one.get(feature) if feature else layer.short_name) or (
-                one.begin == one.end
-            )
+            label = one.get(feature) if feature else layer.short_name
             if label and one.begin != one.end:
                 entities.append(Entity(one.begin, one.end, label))
+            else:
+                bare += 1
     if bare and warn:
         log.warning("%s: %d spans have no label or no text, and are left out.", file, bare)
     return tuple(sorted(entities))

@@ -85,6 +85,10 @@ def named_columns(
     return Columns(**found | chosen)
 
 
+def is_usual_name(name: str) -> bool:
+    return any(fold(name) in usual for usual in NAMES.values())
+
+
 def is_header(row: Sequence[str]) -> bool:
     """Whether the cells are all short, and one is a usual name for a text or its label."""
     if any(len(cell) > 60 for cell in row):

@@ -1,6 +1,7 @@
 """CoNLL and GermEval 2014: a sentence is a document, its tokens joined by single spaces."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from geistmed.data.columns import NAMES, find_column, fold
 from geistmed.data.document import Document
 from geistmed.data.files import head, suffix_of
-from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.formats import TASK_FIELDS, Format, ReadSettings
 from geistmed.data.spans import TAG, tagged_entities, token_spans
 from geistmed.data.token_rows import Layout, find_layout, read_sentences, require_layout
 from geistmed.errors import GeistmedError
@@ -18,9 +19,11 @@ log = logging.getLogger(__name__)
 OWN_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
 SHARED_SUFFIXES = (".tsv", ".csv", ".txt", "")
 
+_OUTSIDE = re.compile(r"O(?<!\wO)(?![\w-])")
+
 
 def _has_levels(layout: Layout) -> bool:
-    return layout.numbering == "tokens" and layout.tags[:2] == [2, 3]
+    return layout.numbering in ("tokens", "lines") and layout.tags[:2] == [2, 3]
 
 
 def _last_tags(layout: Layout) -> list[int]:
@@ -56,16 +59,21 @@ def _read(
 def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
     if suffix_of(file) in OWN_SUFFIXES or head(file).startswith("#FORMAT=WebAnno"):
         return True
-    layout = find_layout(file)
-    if layout is None:
+    if task != "ner" and (task in TASK_FIELDS or not _OUTSIDE.search(head(file))):
         return False
+    if not (layout := find_layout(file)):
+        return False
+    # One line with `B-Zell-Lymphom` or `Blutgruppe O` is a text, and all of it must be read.
+    if layout.certainty >= 0.5 and layout.outside > 1:
+        return True
     # Tags in an unknown scheme must get that error, and not one about a table's columns.
-    return layout.certainty >= 0.5 or (task == "ner" and layout.regularity >= 0.9)
+    is_narrow = len(layout.names) <= (2 if layout.separator == " " else 6)
+    return task == "ner" and is_narrow and layout.regularity >= 0.9
 
 
 def _recognises_levels(file: Path, settings: ReadSettings, task: str | None) -> bool:
-    layout = find_layout(file)
-    return layout is not None and layout.certainty >= 0.5 and _has_levels(layout)
+    layout = find_layout(file) if _recognises(file, settings, task) else None
+    return layout is not None and _has_levels(layout)
 
 
 CONLL = Format(

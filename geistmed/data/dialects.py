@@ -7,7 +7,7 @@ the file, and the one that gives the most regular table wins.
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from geistmed.data.columns import is_header
 SEPARATORS = "\t;|,"
 ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
 SAMPLE_ROWS = 1000
+MAX_TITLE_ROWS = 20
 MAX_CELL = 50_000_000
 
 
@@ -41,6 +42,7 @@ class Dialect:
 class Trial:
     dialect: Dialect
     rows: list[list[str]]  # those of the usual width
+    has_header: bool
     fit: float  # the share of lines that gave such rows
     spaced: float  # the share of separators with a space after them, as prose has
 
@@ -88,41 +90,55 @@ def _try(text: str, dialect: Dialect, is_cut: bool) -> Trial | None:
     if not widths:
         return None
     width = widths.most_common(1)[0][0]
-    for index, (row, _) in enumerate(parsed[:20]):
-        if row and len(row) >= least and is_header(row):
-            parsed, width = parsed[index:], len(row)  # what stands above is a title
-            break
+    top = [row or [] for row, _ in parsed[:MAX_TITLE_ROWS]]
+    header = next((row for row in top if len(row) >= least and is_header(row)), None)
+    if header:
+        parsed, width = parsed[top.index(header) :], len(header)
+    else:  # a line or two without a separator are a title
+        parsed = parsed[next((at for at, row in enumerate(top[:3]) if len(row) >= least), 0) :]
     rows = [row for row, _ in parsed if row and len(row) == width]
-    # A row may leave out its last cells, which is half as good.
-    lines = sum(n * (len(row) == width or len(row) < width and 0.5) for row, n in parsed if row)
-    fit = (lines - _left_quoted(rows, dialect) / 2) / sum(n for _, n in parsed)
+    # Under a header, a row may leave out its last cells.
+    short = sum(n for row, n in parsed if header and row and len(row) < width)
+    whole = sum(n for row, n in parsed if row and len(row) == width)
+    fit = (whole + short / 2 - _left_quoted(rows, dialect) / 2) / sum(n for _, n in parsed)
     cells = [cell for row in rows for cell in row[1:] if cell]
     spaced = sum(cell[0] == " " for cell in cells) / max(len(cells), 1)
-    return Trial(dialect, rows, fit, spaced)
+    return Trial(dialect, rows, bool(header), fit, 1 if dialect.padded else spaced)
 
 
-def _best(text: str, separators: str, is_cut: bool, padded: bool = False) -> Trial | None:
-    trials = []
+def _trials(text: str, separators: str, is_cut: bool) -> Iterator[Trial]:
+    """The likelier first, since that settles a tie."""
     for separator in separators:
         quotes = (None, '"', "'") if separator == "\t" else ('"', "'", None)
         for quote in quotes:
-            if quote == quotes[0] or quote is None or quote in text:
-                trials.append(_try(text, Dialect(separator, quote, padded), is_cut))
-    tables = [trial for trial in trials if trial and _is_table(trial)]
-    return max(tables, key=_rank, default=None)
+            if quote and quote != quotes[0] and quote not in text:
+                continue
+            if trial := _try(text, Dialect(separator, quote), is_cut):
+                padded = _is_padded(trial) and _try(text, Dialect(separator, quote, True), is_cut)
+                yield padded or trial
 
 
-def _rank(trial: Trial) -> tuple[bool, float]:
-    return len(trial.rows[0]) > 1 and is_header(trial.rows[0]), trial.fit - trial.spaced / 4
+def _is_padded(trial: Trial) -> bool:
+    """Whether a space follows the separators, except perhaps before a quote."""
+    cells = [cell for row in trial.rows for cell in row[1:] if cell]
+    needs_quotes = {trial.dialect.separator, trial.dialect.quote, "\n"}
+    plain = [cell for cell in cells if needs_quotes.isdisjoint(cell)]
+    return sum(cell[0] == " " for cell in plain) > 0.9 * len(plain)
+
+
+def _rank(trial: Trial) -> float:
+    return trial.fit + trial.has_header / 2 - trial.spaced / 4
+
+
+def _holds_names(column: Sequence[str]) -> bool:
+    words = max(len(cell.split()) for cell in column)
+    return words < 2 or (words < 5 and len(set(column)) < 0.8 * len(column))
 
 
 def _is_table(trial: Trial) -> bool:
     """Sentences that happen to have a comma each are not."""
-    if trial.dialect.separator == ONE_COLUMN or is_header(trial.rows[0]):
-        return True
-    columns = zip(*trial.rows, strict=True)
-    has_words = any(all(len(cell.split()) < 2 for cell in column) for column in columns)
-    return trial.fit > 0.7 and (trial.spaced < 0.5 or has_words)
+    has_names = any(map(_holds_names, zip(*trial.rows, strict=True)))
+    return trial.has_header or (trial.fit > 0.7 and (trial.spaced < 0.5 or has_names))
 
 
 def find_table(text: str, is_cut: bool) -> Trial | None:
@@ -130,12 +146,12 @@ def find_table(text: str, is_cut: bool) -> Trial | None:
     first = text.lstrip()[:100].partition("\n")[0].partition("\r")[0]
     if is_header([first.strip('"')]):
         return None
-    best = _best(text, "".join(one for one in SEPARATORS if one in text), is_cut)
-    if best and best.spaced == 1:
-        return _best(text, best.dialect.separator, is_cut, padded=True) or best
-    return best
+    trials = _trials(text, "".join(one for one in SEPARATORS if one in text), is_cut)
+    return max(filter(_is_table, trials), key=_rank, default=None)
 
 
 def find_dialect(text: str, is_cut: bool) -> Dialect:
-    best = find_table(text, is_cut) or _best(text, ONE_COLUMN, is_cut)
+    best = find_table(text, is_cut) or max(
+        _trials(text, ONE_COLUMN, is_cut), key=_rank, default=None
+    )
     return best.dialect if best else Dialect(ONE_COLUMN, None)

@@ -58,7 +58,7 @@ def _load(file: Path) -> tuple[str, list[list[str]]]:
             sheet = max(visible, key=lambda sheet: sizes[sheet])
             if others := [one.title for one in visible if sizes[one] and one is not sheet]:
                 log.warning(
-                    "%s: only the sheet '%s' is read, and not '%s'. Save those as files of their own.",
+                    "%s: only the sheet '%s' is read, and not '%s'. Save each sheet as a file.",
                     file,
                     sheet.title,
                     "' or '".join(others),

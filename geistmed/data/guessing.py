@@ -50,6 +50,10 @@ class Sample:
         return self.words >= 3 and self.variety > 0.25
 
     @property
+    def is_label(self) -> bool:
+        return self.words < 2 and self.variety < 0.5
+
+    @property
     def is_key(self) -> bool:
         is_code = all(re.fullmatch(r"\S*\d\S*", cell) for cell in self.cells)
         return is_code and self.variety == 1
@@ -76,7 +80,7 @@ def _guess_texts(
     if columns.text is not None or columns.tokens is not None:
         is_wanted = task == "nli" and columns.text_pair is None and ranked
         return replace(columns, text_pair=ranked[0].place) if is_wanted else columns
-    if not ranked or (any(names) and ranked[0].words <= 1):
+    if not ranked or ranked[0].is_label or (any(names) and ranked[0].words <= 1):
         raise GeistmedError(
             f"{where}: no column holds texts. {listed(names)} Name one with --text-column."
         )
@@ -119,7 +123,7 @@ def _guess_label(free: list[Sample], names: Sequence[str], task: str, where: str
     if task not in TASK_FIELDS:
         return None
     if free:
-        problem = f"columns {' and '.join(map(str, free[:10]))} could each hold the labels."
+        problem = f"columns {', '.join(map(str, free[:10]))} could each hold the labels."
     else:
         problem = f"no column holds the {TASK_FIELDS[task]} that the task {task} needs."
     raise GeistmedError(f"{where}: {problem} {listed(names)} Name one with --label-column.")
@@ -150,9 +154,10 @@ def guess_columns(
     field = TASK_FIELDS.get(task or "", "label")
     is_tagged = task == "ner" and None not in (columns.tokens, columns.tags)
     needs_label = task is not None and getattr(columns, field) is None and not is_tagged
-    if columns.id is None and (rest := free()) and rest[0].place == 0 and rest[0].is_key:
-        if len(rest) > 1 or not needs_label or len(rows) > 20:  # a few labels may all differ
-            columns = replace(columns, id=0)
+    rest = free()
+    is_only_label = needs_label and len(rest) == 1 and len(rows) <= 20  # a few may all differ
+    if columns.id is None and rest and rest[0].place == 0 and rest[0].is_key and not is_only_label:
+        columns = replace(columns, id=0)
     if task == "multilabel" and needs_label and (flags := _flag_columns(names, free())):
         return columns, flags
     if task is not None and needs_label:

@@ -43,7 +43,7 @@ def parse_json(text: str, file: Path, line: int = 1) -> Any:
 
 
 def _is_one_value(file: Path) -> bool:
-    return bool(re.match(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", head(file)))
+    return bool(re.match(r"\s*(\[|\{[ \t]*[\r\n])", head(file)))
 
 
 def _records(file: Path) -> Iterator[tuple[str, Any]]:

@@ -8,13 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from geistmed.data import text
+from geistmed.data.checks import checked
 from geistmed.data.detection import data_files, detect_format, named_format
 from geistmed.data.document import Document
 from geistmed.data.files import is_larger, unpacked
-from geistmed.data.formats import TASK_FIELDS, ReadSettings
+from geistmed.data.formats import ReadSettings
 from geistmed.data.sources import hub_dataset_id, hub_source, source_files, source_name, source_root
-from geistmed.data.spans import check_span
-from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
 __all__ = [
@@ -56,7 +55,7 @@ def _read(
     if hub := hub_source(source):
         from geistmed.data.hub import read_hub
 
-        return _complete(read_hub(hub, settings, task), given, "", task)
+        return checked(_complete(read_hub(hub, settings, task), given, ""), given, task)
 
     files, root = source_files(source), source_root(source)
     chosen = named_format(settings.format) if settings.format else None
@@ -74,15 +73,15 @@ def _read(
             if form.one_document:
                 read = (replace(one, id=one.id or stem) for one in read)
             prefix = "" if is_alone else f"{_relative(file, root)}:"
-            yield from _complete(read, str(file), prefix, task)
+            yield from _complete(read, str(file), prefix)
 
-    return documents()
+    return checked(documents(), given, task)
 
 
 def _without_annotations(files: Sequence[Path]) -> list[Path]:
     """brat's two files are one document, which is read through its text."""
-    texts = {file for file in files if file.suffix == ".txt"}
-    return [f for f in files if f.suffix != ".ann" or f.with_suffix(".txt") not in texts]
+    texts = {file.with_suffix("") for file in files if file.suffix.lower() == ".txt"}
+    return [f for f in files if f.suffix.lower() != ".ann" or f.with_suffix("") not in texts]
 
 
 def _is_many(file: Path, is_corpus: bool, is_alone: bool) -> bool:
@@ -105,33 +104,9 @@ def _stems(files: Sequence[Path], root: Path) -> list[str]:
     return [s if counts[s] == 1 else _relative(f, root) for f, s in zip(files, stems, strict=True)]
 
 
-def _complete(
-    documents: Iterable[Document], where: str, prefix: str, task: str | None
-) -> Iterator[Document]:
-    """Give each an id and an origin, and check that it serves the task."""
-    empty = 0
+def _complete(documents: Iterable[Document], where: str, prefix: str) -> Iterator[Document]:
     for number, document in enumerate(documents, 1):
         if not document.id or not document.origin:
             name, origin = document.id or f"{prefix}{number}", document.origin or where
             document = replace(document, id=name, origin=origin)
-        if task is not None:
-            _check(document, task)
-            empty += not document.text.strip()
         yield document
-    if empty:
-        log.warning("%s: %d documents have an empty text.", where, empty)
-
-
-def _check(document: Document, task: str) -> None:
-    try:
-        if (field := TASK_FIELDS.get(task)) and getattr(document, field) is None:
-            raise GeistmedError(
-                f"the document has no {field}, which the task {task} needs. Complete or remove "
-                "it, or check --task, --format and --label-column."
-            )
-        if task == "nli" and document.text_pair is None:
-            raise GeistmedError("the task nli needs a second text, in a column 'text_pair'.")
-        for entity in document.entities or ():
-            check_span(entity, document.text)
-    except GeistmedError as error:
-        raise GeistmedError(f"{document.origin}: {error}") from None

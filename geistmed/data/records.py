@@ -10,7 +10,14 @@ from typing import Any
 from geistmed.data.columns import Columns, listed, named_columns
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import TASK_FIELDS, ReadSettings
-from geistmed.data.spans import check_tag, read_span, shown, tagged_entities, token_spans
+from geistmed.data.spans import (
+    check_tag,
+    label_name,
+    read_span,
+    shown,
+    tagged_entities,
+    token_spans,
+)
 from geistmed.errors import GeistmedError
 
 LABEL_SEPARATORS = "|;,"
@@ -46,7 +53,7 @@ def _text(value: Any) -> str:
 def _name(value: Any) -> str:
     if isinstance(value, list | Mapping):
         raise GeistmedError(f"{shown(value)} is no label. For spans, use --task ner.")
-    return as_string(value).strip()
+    return label_name(as_string(value))
 
 
 def _label(value: Any) -> str | None:
@@ -77,6 +84,9 @@ def _entities(row: Sequence[Any], columns: Columns, text: str) -> tuple[Entity, 
     items = [] if row[place] == "" else _as_list(row[place])
     if items is None:
         return None
+    if isinstance(items, Mapping) and all(isinstance(part, list) for part in items.values()):
+        parts = zip(*items.values(), strict=False)  # how `datasets` stores a list of spans
+        items = [dict(zip(items, span, strict=True)) for span in parts]
     if not isinstance(items, list):
         raise GeistmedError(
             f"{shown(items)} is no list of spans. For a class, use --task classify."
@@ -115,9 +125,9 @@ def _other_labels(row: Sequence[Any], columns: Columns, text: str) -> dict[str, 
     except GeistmedError:
         spans = None
     is_tags = spans is not None and columns.tokens is not None and columns.tags == columns.labels
-    if columns.labels is not None and isinstance(items := row[columns.labels], list):
-        if not is_tags and not any(isinstance(item, list | Mapping) for item in items):
-            found["labels"] = _labels(items, LABEL_SEPARATORS)
+    items = None if columns.labels is None or is_tags else row[columns.labels]
+    if isinstance(items, list) and not any(isinstance(item, list | Mapping) for item in items):
+        found["labels"] = _labels(items, LABEL_SEPARATORS)
     return found
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,11 @@ def shown(value: Any) -> str:
     """A value from a file, short enough for a message."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def label_name(label: str) -> str:
+    """An umlaut is the same label whether it is stored as one character or as two."""
+    return unicodedata.normalize("NFC", label.strip())
 
 
 def check_span(entity: Entity, text: str) -> Entity:
@@ -55,7 +61,7 @@ def read_span(span: Any, text: str) -> Entity:
             f'{shown(span)} is no span. Write {{"start": 4, "end": 9, "label": "DATE"}}.'
         )
     score = score if isinstance(score, int | float) else None
-    entity = check_span(Entity(start, end, str(label).strip(), score), text)
+    entity = check_span(Entity(start, end, label_name(str(label)), score), text)
     if isinstance(covered, str) and covered.split() != text[start:end].split():
         raise GeistmedError(
             f"the span {start} to {end} should cover {shown(covered)}, but covers "

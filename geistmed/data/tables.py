@@ -4,10 +4,10 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
-from geistmed.data.columns import fold, is_header
-from geistmed.data.dialects import SAMPLE_ROWS
+from geistmed.data.columns import fold, is_header, is_usual_name
+from geistmed.data.dialects import MAX_TITLE_ROWS, SAMPLE_ROWS
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
 from geistmed.data.guessing import FLAGS, Sample, guess_columns, longest, samples
@@ -17,7 +17,6 @@ from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
-MAX_TITLE_ROWS = 20
 SAMPLE_CHARACTERS = 2_000_000
 
 Row = list[str]
@@ -27,14 +26,18 @@ def _filled(row: Row) -> list[str]:
     return [cell.strip() for cell in row if cell.strip()]
 
 
-def _title_rows(rows: Sequence[Row], width: int) -> int:
-    """Rows at the top that are narrower than the table, or have one cell that is not its text."""
-    texts = longest(samples([""] * width, rows[-SAMPLE_ROWS // 2 :]))
-    for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
-        has_text = bool(texts) and len(row) >= width and row[texts[0].place].strip()
-        if has_text or (len(row) >= width and len(_filled(row)) > 1) or width == 1:
+def _title_rows(sample: Sequence[tuple[int, Row]], width: int) -> int:
+    """How many rows at the top are narrower than the table, or hold one cell that is no text."""
+    texts = longest(samples([""] * width, [row for _, row in sample[-SAMPLE_ROWS // 2 :]]))
+    is_narrow = width == 1 or len(_filled(sample[-1][1])) == 1
+    for index, ((number, row), (following, _)) in enumerate(pairwise(sample[:MAX_TITLE_ROWS])):
+        if len(row) < width:
+            continue
+        has_text = bool(texts) and row[texts[0].place].strip()
+        stands_apart = following > number + 1 + "".join(row).count("\n")
+        if is_narrow or len(_filled(row)) > 1 or (has_text and not stands_apart):
             return index
-    return 0
+    return len(sample) - 1 if len(sample) <= MAX_TITLE_ROWS else 0
 
 
 def _looks_like_names(row: Row, below: Sequence[Row]) -> bool:
@@ -56,18 +59,23 @@ def _looks_like_names(row: Row, below: Sequence[Row]) -> bool:
     return not any(is_value) and not is_alone
 
 
-def _find_header(rows: Sequence[Row], settings: ReadSettings) -> tuple[int, bool, bool]:
+def _find_header(
+    sample: Sequence[tuple[int, Row]], settings: ReadSettings
+) -> tuple[int, bool, bool]:
     """The first row below any title, whether it is a header, and whether that is a guess."""
     given = {fold(str(name)) for name in (settings.text_column, settings.label_column) if name}
     given = {name for name in given if not name.isdecimal()}
+    rows = [row for _, row in sample]
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
-    first = _title_rows(rows, width)
+    first = _title_rows(sample, width)
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if not given.isdisjoint(map(fold, row)):
             return index, True, False
-        if is_header(row) and (index <= first or _looks_like_names(row, rows[index + 1 :])):
-            if len(row) >= width or len(row) > 1:
-                return index, True, False
+        if not is_header(row) or len(row) == 1 < width:
+            continue
+        is_sure = index <= first or sum(map(is_usual_name, row)) > 1
+        if is_sure or _looks_like_names(row, rows[index + 1 :]):
+            return index, True, False
     for index in range(first, min(first + MAX_TITLE_ROWS, len(rows))):
         if _looks_like_names(rows[index], rows[index + 1 :]):
             return index, True, True
@@ -104,13 +112,18 @@ def read_table(
     rest = ((number, row) for number, row in numbered if any(map(str.strip, row)))
     if not (sample := _take_sample(rest)):
         return
-    start, has_header, is_guess = _find_header([row for _, row in sample], settings)
+    start, has_header, is_guess = _find_header(sample, settings)
     for number, row in sample[: start + is_guess]:
         role = "the header" if number == sample[start][0] else "a title"
         log.info("%s, %s %d: %s is %s.", where, unit, number, shown(" | ".join(_filled(row))), role)
     header, sample = sample[start][1], sample[start + has_header :]
     if not (rows := [row for _, row in sample]):
         return
+    if task in ("classify", "nli") and not has_header and len(_filled(header)) == 1 < len(header):
+        raise GeistmedError(
+            f"{where}, {unit} {sample[0][0]}: {shown(_filled(header)[0])} is a title, or a text "
+            "without a label. Remove it, complete it, or add a header."
+        )
     width = len(header) if has_header else Counter(map(len, rows)).most_common(1)[0][0]
     names = [name.strip() for name in header] if has_header else [""] * width
     columns, flags = guess_columns(names, rows, settings, task, where)

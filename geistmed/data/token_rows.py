@@ -30,8 +30,9 @@ class Layout:
     start: int  # the first line below any title and header
     token: int
     tags: list[int]
-    numbering: str | None  # what the first column counts: "tokens", "sentences" or nothing
+    numbering: str | None  # what the first column counts: "tokens", "lines" or "sentences"
     certainty: float  # the share of lines that are a word and a known tag
+    outside: int  # the lines with the tag O
     regularity: float  # the share that are single words, as many as there are columns
 
 
@@ -54,8 +55,9 @@ def _cells(line: str, separator: str) -> list[str]:
         with suppress(csv.Error):
             parsed = next(csv.reader([line], delimiter=separator, strict=True))
             cells = parsed if parsed[0] else cells
-    if cells[:2] == ["", ""] and separator != "\t":  # the separator as a token, without quotes
-        cells[:2] = [separator]
+    if separator != "\t" and ("", "") in pairwise(cells[:3]) and any(cells[2:]):
+        place = cells.index("")  # the separator as a token, without quotes
+        cells[place : place + 2] = [separator]
     while not cells[-1].strip():
         cells.pop()
         if not cells:
@@ -67,6 +69,15 @@ def _share(cells: Sequence[str], pattern: re.Pattern[str]) -> float:
     return sum(bool(pattern.fullmatch(cell)) for cell in cells) / len(cells)
 
 
+def _numbering(cells: Sequence[str]) -> str | None:
+    if not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+        return None
+    steps = [int(after) - int(before) for before, after in pairwise(cells)]
+    if steps.count(0) > len(steps) / 2:
+        return "sentences"
+    return "tokens" if min(steps, default=0) < 0 else "lines"
+
+
 def _layout(lines: Sequence[str], separator: str) -> Layout | None:
     rows = [_cells(line, separator) for line in lines]
     body = [row for row in rows if row and not row[0].startswith(("#", "-DOCSTART-"))]
@@ -75,10 +86,7 @@ def _layout(lines: Sequence[str], separator: str) -> Layout | None:
     if not body or (width := Counter(map(len, tagged or body)).most_common(1)[0][0]) < 2:
         return None
     columns = list(zip(*(row for row in tagged or body if len(row) == width), strict=True))
-    numbering = None
-    if width > 2 and all(cell.isdecimal() for cell in columns[0]):
-        repeats = sum(a == b for a, b in pairwise(columns[0]))
-        numbering = "sentences" if repeats > len(columns[0]) / 2 else "tokens"
+    numbering = _numbering(columns[0]) if width > 2 else None
     token = 1 if numbering else 0
     tags = [place for place in range(token + 1, width) if _share(columns[place], TAG) >= 0.5]
     words = sum(len(row) == width and " " not in row[token] for row in tagged)
@@ -95,7 +103,8 @@ def _layout(lines: Sequence[str], separator: str) -> Layout | None:
     certainty = min(words / max(len(body) - min(above, 5), 1), 1)
     regularity = sum(len(row) == width and " " not in "".join(row) for row in body) / len(body)
     tags = tags or [width - 1]
-    return Layout(separator, names, start, token, tags, numbering, certainty, regularity)
+    outside = columns[tags[-1]].count("O")
+    return Layout(separator, names, start, token, tags, numbering, certainty, outside, regularity)
 
 
 @lru_cache(maxsize=1)  # two formats ask, and then one reads
@@ -125,10 +134,14 @@ def _is_comment(row: list[str], layout: Layout, is_in_sentence: bool) -> bool:
     return not is_in_sentence and not TAG.fullmatch(row[layout.tags[-1]])
 
 
-def _starts_sentence(row: list[str], before: list[str], numbering: str | None) -> bool:
+def _starts_sentence(row: list[str], before: list[str], gap: bool, numbering: str | None) -> bool:
+    """Numbers say more than a blank line, which may have slipped in or out."""
     if numbering == "sentences":
         return row[0] != before[0]
-    return numbering == "tokens" and row[0] == "1" and before[0] != "0"
+    if numbering == "tokens" and row[0].isdecimal() and before[0].isdecimal():
+        step = int(row[0]) - int(before[0])
+        return step != 1 and (gap or (step < 0 and int(row[0]) < 2))
+    return gap
 
 
 def read_sentences(
@@ -136,7 +149,7 @@ def read_sentences(
 ) -> Iterator[Sentence]:
     """The tokens, and the tags in the columns `levels`. If `strict`, in a known scheme."""
     rows: list[list[str]] = []
-    first = 0
+    first, gap = 0, False
 
     def sentence() -> Sentence:
         tokens = [row[layout.token] for row in rows]
@@ -151,18 +164,18 @@ def read_sentences(
                         "%s, line %d: %s is taken as a title.", file, number, shown(line.strip())
                     )
                 continue
-            if row and _is_comment(row, layout, bool(rows)):
+            if not row or _is_comment(row, layout, bool(rows) and not gap):
+                gap = gap or not row
                 continue
-            if rows and (not row or _starts_sentence(row, rows[-1], layout.numbering)):
+            if rows and _starts_sentence(row, rows[-1], gap, layout.numbering):
                 yield sentence()
                 rows = []
-            if row:
-                try:
-                    _check_row(row, layout, levels if strict else [])
-                except GeistmedError as error:
-                    raise GeistmedError(f"{file}, line {number}: {error}") from None
-                first = first if rows else number
-                rows.append(row + [""] * (len(layout.names) - len(row)))
+            try:
+                _check_row(row, layout, levels if strict else [])
+            except GeistmedError as error:
+                raise GeistmedError(f"{file}, line {number}: {error}") from None
+            first, gap = first if rows else number, False
+            rows.append(row + [""] * (len(layout.names) - len(row)))
     if rows:
         yield sentence()
 

@@ -14,7 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from geistmed import plugins
+from geistmed.data.checks import any_labels
 from geistmed.data.document import Document, Entity
+from geistmed.data.files import COMPRESSIONS
 from geistmed.data.reading import ReadSettings, read_documents, source_files
 from geistmed.data.words import is_word_character
 from geistmed.errors import GeistmedError
@@ -143,16 +145,13 @@ class _Tally:
                 self.examples.append(_excerpt(document))
 
 
-def _any_labels(document: Document) -> list[str]:
-    spans = [entity.label for entity in document.entities or ()]
-    return [*spans, *(document.labels or ()), *filter(None, [document.label])]
-
-
 def inspect(settings: InspectSettings) -> InspectResult:
     """Count documents, labels, lengths and likely faults, and write the data as JSON Lines."""
-    labels_of = plugins.load("tasks", settings.task).labels_of if settings.task else _any_labels
+    labels_of = plugins.load("tasks", settings.task).labels_of if settings.task else any_labels
     inputs = source_files(settings.data)
     out = check_file(settings.out, inputs) if settings.out else None
+    if out and out.suffix.lower() in (*COMPRESSIONS, ".csv", ".tsv", ".xlsx", ".parquet"):
+        raise GeistmedError(f"--out writes plain JSON Lines. Let {out} end in .jsonl.")
     documents = read_documents(settings.data, settings, settings.task)
     count_tokens = _token_counter(settings.tokenizer) if settings.tokenizer else _estimate_tokens
 

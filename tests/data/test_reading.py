@@ -1,0 +1,216 @@
+import bz2
+import gzip
+import json
+import lzma
+import os
+import socket
+import tracemalloc
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from geistmed import plugins
+from geistmed.data import detection, files, reading, text
+from geistmed.data.document import Document, Entity
+from geistmed.data.formats import Format
+from geistmed.data.reading import (
+    ReadSettings,
+    read_corpus,
+    read_documents,
+    source_files,
+    source_name,
+)
+from geistmed.errors import GeistmedError
+from tests.data.samples import ROWS, pairs, read, save, table
+
+LETTER = "\ufeffSehr geehrte Frau Öz,\r\n\r\nalles gut.\r\nGruß\r\n"
+PACKERS = {
+    ".gz": gzip.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": lambda data: pyarrow.compress(data, "zstd", asbytes=True),
+}
+
+
+def corpus(source, **settings):
+    return [document.text for document in read_corpus(source, ReadSettings(**settings))]
+
+
+def test_a_letter_is_one_document_exactly_as_saved(tmp_path):
+    for name in ("b.txt", "2024/b.txt", "a.txt", "a.md", ".hidden.txt", "README.md"):
+        save(tmp_path / name, LETTER)
+    found = [(one.id, one.text) for one in read(tmp_path)]
+    assert found == [(name, LETTER) for name in ("2024/b", "a.md", "a.txt", "b")]
+    assert [one.id for one in read(tmp_path / "**" / "b.txt")] == ["2024/b", "b"]
+    assert [one.text for one in read(tmp_path / "b.txt")] == [LETTER]
+    assert corpus(tmp_path) == [LETTER] * 4
+
+
+@pytest.mark.parametrize(
+    "letter",
+    [
+        "Patient mit B-Zell-Lymphom",
+        "Blutgruppe O\n",
+        "Kein Fieber, kein Husten.\nKeine Übelkeit, kein Schwindel.\n",
+        "Labor:\nHb\t12,1\tg/dl\nNa\t140\tmmol/l\nK\t4,1\tmmol/l\n",
+        "Befund\nText, Bild\nDie Wunde heilt gut.\nKontrolle in vier Wochen.\n",
+        "[1] Anamnese\n{leer}",
+        "",
+    ],
+)
+def test_a_letter_is_not_taken_for_another_format(tmp_path, letter):
+    assert [one.text for one in read(save(tmp_path / "a.txt", letter))] == [letter]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), min_size=1))
+def test_any_unicode_text_comes_back(tmp_path_factory, letter):
+    for encoding in ("utf-8", "utf-16"):
+        file = save(tmp_path_factory.getbasetemp() / "a.txt", letter, encoding)
+        assert read(file, format="text")[0].text == letter
+
+
+def test_a_lone_corpus_file_is_split_unless_the_format_says_otherwise(tmp_path):
+    file = save(tmp_path / "a.txt", LETTER)
+    blocks = ["Sehr geehrte Frau Öz,", "alles gut.\nGruß"]
+    assert corpus(file) == corpus(file, format="blocks") == blocks
+    assert corpus(file, format="lines") == ["Sehr geehrte Frau Öz,", "alles gut.", "Gruß"]
+    assert corpus(file, format="text") == [LETTER]
+    assert corpus(save(tmp_path / "b.txt", "\nEins\r\nZwei\r\n\n")) == ["Eins", "Zwei"]
+
+
+@given(st.text("ab \n", max_size=80))
+def test_splitting_a_corpus_bounds_the_pieces_and_loses_no_word(tmp_path_factory, content):
+    content = content.replace("aa", "a ").replace("b", "b ")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "MAX_PIECE", 8)
+        pieces = corpus(save(tmp_path_factory.getbasetemp() / "a.txt", content))
+    assert " ".join(pieces).split() == content.split()
+    assert all(len(piece) <= 16 for piece in pieces)
+
+
+def test_large_text_files_are_split_anywhere(tmp_path, monkeypatch, caplog):
+    save(tmp_path / "a.txt", "Eins\nZwei\n")
+    (tmp_path / "b.txt.gz").write_bytes(gzip.compress(b"Drei\n" * 100))
+    monkeypatch.setattr(reading, "MAX_LETTER", 100)
+    assert corpus(tmp_path) == ["Eins\nZwei\n"] + ["Drei"] * 100
+    assert len(read(tmp_path)) == 2
+    monkeypatch.setattr(reading, "MAX_WHOLE", 100)
+    assert len(read(tmp_path)) == 101
+    assert "too large for one document" in caplog.text
+
+
+def test_missing_ids_are_unique_in_a_folder_and_other_files_are_named(tmp_path, caplog):
+    for name in ("a.jsonl", "b/a.jsonl"):
+        save(tmp_path / name, '{"text": "x"}\n\n{"text": "y", "id": 7}\n{"text": "z"}')
+    save(tmp_path / "scan.pdf", "%PDF")
+    os.symlink(tmp_path, tmp_path / "b" / "circle")
+    ids = [one.id for one in read(tmp_path)]
+    assert ids == ["a.jsonl:1", "7", "a.jsonl:3", "b/a.jsonl:1", "7", "b/a.jsonl:3"]
+    assert "1 of 3 files are not read" in caplog.text
+    assert [one.id for one in read(tmp_path / "a.jsonl")] == ["1", "7", "3"]
+
+
+@pytest.mark.parametrize("suffix", PACKERS)
+def test_compressed_files_whole_and_cut_short(tmp_path, suffix):
+    file = tmp_path / f"a.csv{suffix}"
+    file.write_bytes(packed := PACKERS[suffix](table(ROWS).encode()))
+    assert pairs(file) == ROWS
+    file.write_bytes(packed[:-20])
+    with pytest.raises(GeistmedError, match="is damaged"):
+        read(file)
+
+
+def test_datatroves_output(tmp_path):
+    for rank in range(2):
+        record = {"text": f"Text {rank}", "id": f"a/{rank}", "metadata": {"label": 1}}
+        (tmp_path / f"0000{rank}.jsonl.gz").write_bytes(gzip.compress(json.dumps(record).encode()))
+    assert list(read_corpus(tmp_path)) == [Document("a/0", "Text 0"), Document("a/1", "Text 1")]
+
+
+@pytest.mark.parametrize("name", ["briefe/train", "train.jsonl", "briefe/*.txt", ""])
+def test_a_mistyped_path_fails_at_once_and_stays_on_this_machine(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(socket, "socket", None)
+    for function in (source_files, read_documents, read_corpus):
+        with pytest.raises(GeistmedError, match="no such file"):
+            function(name)
+
+
+def test_a_sources_name_holds_no_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert source_name(tmp_path / "geheim" / "*.txt") == "*.txt"
+    assert source_name("geheim/briefe/") == "briefe"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", b"\x89PNG\0\0\0\0\x81", "is no text"),
+        ("a.txt", "Übel war ihr".encode("utf-16-le"), "UTF-16 with a byte-order mark"),
+        ("a.txt", "für\n".encode() + "für\n".encode("cp1252"), "line 2: .*another encoding"),
+        ("a.txt", b"ascii\n" * 100 + "für\n".encode("cp1252"), "line 101: .*another encoding"),
+        ("a.pdf", b"%PDF-1.4", "Save its text"),
+        ("a.zip", b"PK", "Unpack"),
+        ("a.xlsx", b"PK", "no workbook"),
+        ("a.parquet", b"PAR1", "is damaged"),
+        ("a.xmi", b"<xmi", "no whole UIMA CAS"),
+        ("a.ann", b"", "needs a.txt"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_cannot_be_read_is_named(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setattr(files, "HEAD_BYTES", 64)
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(GeistmedError, match=message):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("size", range(60, 68, 2))
+def test_a_character_at_the_edge_of_the_first_look(tmp_path, monkeypatch, encoding, size):
+    monkeypatch.setattr(files, "HEAD_BYTES", size)
+    assert read(save(tmp_path / "a.txt", "😀ü€ " * 30, encoding))[0].text == "😀ü€ " * 30
+
+
+def write_corpus(file, count):
+    texts = [f"{number} {os.urandom(1000).hex()} für dich" for number in range(count)]
+    if file.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), file)
+    elif file.suffix == ".jsonl":
+        save(file, "\n".join(json.dumps({"text": one}) for one in texts))
+    else:
+        save(
+            file,
+            "\n".join(texts) if file.suffix == ".txt" else table(zip(texts, texts, strict=True)),
+        )
+    return file
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".txt", ".csv", ".parquet"])
+def test_memory_does_not_grow_with_the_file(tmp_path, suffix):
+    peaks = []
+    for count in (3000, 9000):  # both fill the readers' buffers
+        file = write_corpus(tmp_path / f"{count}{suffix}", count)
+        tracemalloc.start()
+        held = [pyarrow.total_allocated_bytes() for _ in read_corpus(file)]
+        peaks.append(tracemalloc.get_traced_memory()[1] + max(held))
+        tracemalloc.stop()
+        assert len(held) == count
+    assert peaks[1] < 1.3 * peaks[0]
+
+
+def test_a_plugins_format_comes_first_and_its_documents_are_checked(tmp_path, monkeypatch):
+    def shouted(file, settings, task):
+        yield Document("", file.read_text().upper(), entities=(Entity(0, 3, "X"),))
+
+    plugin = Format(read=shouted, suffixes=(".txt",), recognises=lambda file, *_: "!" in file.name)
+    installed = plugins.load_all("formats") | {"shouted": plugin, "broken": 3}
+    monkeypatch.setattr(plugins, "load_all", lambda group: installed)
+    monkeypatch.setattr(detection, "_formats", detection._formats.__wrapped__)
+    assert [(one.id, one.text) for one in read(save(tmp_path / "!.txt", "ja"))] == [("1", "JA")]
+    assert read(save(tmp_path / "a.txt", "ja"))[0].text == "ja"
+    with pytest.raises(GeistmedError, match=r"!\.txt: the span 0 to 3"):
+        read(tmp_path / "!.txt", "ner")
