@@ -1,0 +1,30 @@
+"""A format: fastText's lines, such as `__label__2 Die Wunde ist offen.`"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from geistmed import Document, GeistmedError
+from geistmed.data.formats import Format, ReadSettings
+
+PREFIX = "__label__"
+
+
+def read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
+    with file.open(encoding="utf-8-sig") as lines:
+        for number, line in enumerate(lines, 1):
+            if not (text := line.strip()):
+                continue
+            labels = []
+            while text.startswith(PREFIX):
+                label, _, text = text.removeprefix(PREFIX).partition(" ")
+                labels.append(label)
+            origin = f"{file}, line {number}"
+            if task == "multilabel":
+                yield Document("", text, labels=tuple(labels), origin=origin)
+            elif task and len(labels) != 1:
+                raise GeistmedError(f"{origin}: start the line with one {PREFIX}NAME.")
+            else:
+                yield Document("", text, label=labels[0] if labels else None, origin=origin)
+
+
+FASTTEXT = Format(read=read, suffixes=(".ft",))
