@@ -60,7 +60,7 @@ def predict(
     settings = options.settings(library.InferenceSettings, context)
     if text is not None:
         document = settings.load(model)(text, text_pair)
-        return output.say_json(document.to_dict()) if json else _show_document(document)
+        return output.say_json(document.to_dict()) if json else show_document(document)
     if out is None:
         for document in library.start_predicting(model, data or [], settings)[1]:
             # As bytes, since JSON Lines is UTF-8 whatever the locale is.
@@ -151,7 +151,7 @@ def show_metrics(metrics: dict[str, Any]) -> None:
     )
 
 
-def _show_document(document: Document) -> None:
+def show_document(document: Document) -> None:
     if document.entities is None:
         chosen = document.labels if document.labels is not None else (document.label,)
         ranked = sorted((document.scores or {}).items(), key=lambda item: -item[1])
@@ -178,3 +178,6 @@ def _show_document(document: Document) -> None:
             ["text", "label", "start", "end", "score"],
             ([text[e.start : e.end], e.label, e.start, e.end, e.score] for e in entities),
         )
+
+
+_show_document = show_document

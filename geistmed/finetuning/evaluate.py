@@ -39,7 +39,7 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
     report = None if settings.report is None else check_report(settings.report, files)
     task, config = task_of(settings.model)
     check_metric(settings.metric, task)
-    gold = Side.read(settings.data, settings, task, settings.metric, is_gold=True)
+    gold = Side.read(settings.data, settings, task, is_gold=True)
     for document in gold.documents:
         check_text(document)
         task.check(document)

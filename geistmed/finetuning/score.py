@@ -1,13 +1,17 @@
 """`geistmed score`. It needs no model, and imports no torch."""
 
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from geistmed import plugins
+from geistmed.data.conll import CONLL, GERMEVAL2014
 from geistmed.data.detection import detect_format, named_format
 from geistmed.data.document import Document
 from geistmed.data.germeval import read_levels
 from geistmed.data.reading import ReadSettings, read_documents, source_files
+from geistmed.data.spans import tagged_entities, token_spans
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.alignment import align
 from geistmed.outputs import PathLike
@@ -15,9 +19,10 @@ from geistmed.tasks import germeval
 from geistmed.tasks.classify import CLASSIFY
 from geistmed.tasks.task import Metrics, Task
 
+log = logging.getLogger(__name__)
+
 # Each metric, and the task that it is for.
 METRICS = {"germeval2014": "ner", "germeval2018": "classify"}
-TAG_FORMATS = ("conll", "germeval2014")
 
 
 @dataclass(frozen=True)
@@ -45,27 +50,21 @@ class Side:
     chunks: list[set[germeval.Chunk]] | None = None  # from a file of tags, which knows levels
 
     @classmethod
-    def read(
-        cls, source: PathLike, settings: ReadSettings, task: Task, metric: str | None, is_gold: bool
-    ) -> "Side":
+    def read(cls, source: PathLike, settings: ReadSettings, task: Task, is_gold: bool) -> "Side":
         if not (documents := list(read_documents(source, settings, task.name))):
             raise GeistmedError(f"{source} holds no documents.")
-        files = source_files(source)
-        if metric != "germeval2014" or not files:
-            return cls(documents)
-        chosen = named_format(settings.format) if settings.format else None
-        tag_formats = [plugins.load("formats", name) for name in TAG_FORMATS]
-        if (
-            len(files) > 1
-            or (chosen or detect_format(files[0], settings, "ner")) not in tag_formats
-        ):
+        if task.name != "ner" or not (file := _tag_file(source, settings)):
             return cls(documents)
         # The organisers' script reads one file, with two columns of gold and two of predictions.
-        chunks = [
-            germeval.chunks_of_tags(tokens, levels[:2] if is_gold else levels[-2:])
-            for tokens, levels in read_levels(files[0])
-        ]
-        return cls(documents, chunks)
+        sentences = list(read_levels(file))
+        if not is_gold and len(sentences[0][1]) == 4:
+            log.info("%s: the predictions are the last two columns of tags.", file)
+            for place, (tokens, levels) in enumerate(sentences):
+                del levels[:2]
+                spans = token_spans(tokens, documents[place].text)
+                found = (entity for tags in levels for entity in tagged_entities(spans, tags))
+                documents[place] = replace(documents[place], entities=tuple(found))
+        return cls(documents, [germeval.chunks_of_tags(x, levels[:2]) for x, levels in sentences])
 
     def in_order(self, places: Sequence[int]) -> "Side":
         chunks = self.chunks and [self.chunks[place] for place in places]
@@ -75,6 +74,16 @@ class Side:
         return self.chunks or [
             germeval.chunks_of_entities(x.entities or ()) for x in self.documents
         ]
+
+
+def _tag_file(source: PathLike, settings: ReadSettings) -> Path | None:
+    """The file, if the source is one of tags whose columns the user has left to us."""
+    files = source_files(source)
+    if len(files) != 1 or settings.label_column or settings.text_column:
+        return None
+    form = named_format(settings.format) if settings.format else None
+    is_tags = (form or detect_format(files[0], settings, "ner")) in (CONLL, GERMEVAL2014)
+    return files[0] if is_tags else None
 
 
 def check_metric(metric: str | None, task: Task) -> None:
@@ -97,9 +106,11 @@ def score(settings: ScoreSettings) -> ScoreResult:
     task = plugins.load("tasks", settings.task)
     check_metric(settings.metric, task)
     endings = [{x.suffix for x in source_files(one)} for one in (settings.gold, settings.predicted)]
-    gold = Side.read(settings.gold, settings, task, settings.metric, is_gold=True)
+    gold = Side.read(settings.gold, settings, task, is_gold=True)
     reading = settings if endings[0] == endings[1] else ReadSettings()
-    predicted = Side.read(settings.predicted, reading, task, settings.metric, is_gold=False)
+    predicted = Side.read(settings.predicted, reading, task, is_gold=False)
+    if source_files(settings.gold) == source_files(settings.predicted) != [] and gold == predicted:
+        log.warning("Gold and predictions are the same labels of the same file.")
     predicted = predicted.in_order(align(gold.documents, predicted.documents))
     return ScoreResult(
         task.name, len(gold.documents), compare(gold, predicted, task, settings.metric)

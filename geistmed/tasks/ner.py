@@ -18,7 +18,7 @@ from geistmed.tasks.words import labelled_words, word_spans
 
 def word_logits(encoded: Encoded, logits: Sequence[np.ndarray]) -> np.ndarray:
     """(words, classes): each word's first piece, from the window with the most context for it."""
-    first = np.array([word.tokens.start for word in encoded.words])
+    first = np.array([word.tokens.start for word in encoded.words], dtype=int)
     merged = np.zeros((len(first), logits[0].shape[-1]), dtype=np.float32)
     context = np.full(len(first), -1)
     for window, own in zip(encoded.windows, logits, strict=True):
@@ -100,7 +100,7 @@ class EntityTask(Task):
         return Tally(Counts(true, guessed), right, by_word).scores(final)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
-        overlapping = inexact = 0
+        overlapping = inexact = padded = 0
         for encoded in documents:
             entities, words = set(encoded.document.entities or ()), encoded.words
             placed = place_entities(words, entities)
@@ -110,9 +110,13 @@ class EntityTask(Task):
                 != trim(encoded.document.text, entity.start, entity.end)
                 for entity, held in placed.items()
             )
+            padded += sum(
+                trim(encoded.document.text, e.start, e.end) != (e.start, e.end) for e in placed
+            )
         problems = {
             "overlap a longer one or cover no token, and are left out of training": overlapping,
             "start or end inside a word, and are widened to it for training": inexact,
+            "start or end with a blank or invisible character, and are learned without it": padded,
         }
         return [
             f"{count} spans {problem}. Scores still count them as they were given."

@@ -1,6 +1,9 @@
 """A problem for each task that a tiny model can learn, and short ways to train on it."""
 
+import json
 import random
+
+from safetensors.torch import load_file
 
 import geistmed
 from geistmed.finetuning.finetune import FinetuneSettings, finetune
@@ -44,7 +47,12 @@ def data(folder, task, train=64):
 
 def source(folder, family="bert", **fields):
     """With weights large enough for one token's meaning to reach another, as pretraining does."""
-    own = {"initializer_range": 0.1, "hidden_dropout_prob": 0.0, "num_hidden_layers": 1}
+    own = {
+        "initializer_range": 0.2,
+        "num_attention_heads": 4,
+        "hidden_dropout_prob": 0.0,
+        "num_hidden_layers": 1,
+    }
     return tiny.save_source(folder, family, **own | fields)
 
 
@@ -55,6 +63,19 @@ def long_source(folder, to="longformer", **fields):
 
 def train(model, task, folder, out="out", **settings):
     """A run of a few steps, unless the settings say otherwise."""
-    given = {"epochs": 1, "batch_size": 16, "lr": 5e-3, "device": "cpu"}
+    given = {"epochs": 1, "batch_size": 16, "lr": 3e-3, "device": "cpu"}
     files = {} if "train" in settings else data(folder, task)
     return finetune(FinetuneSettings(model, task, out=folder / out, **files | given | settings))
+
+
+def learn(model, task, folder, **settings):
+    given = {"epochs": 15 if task == "multilabel" or settings["lora"] else 6, "batch_size": 32}
+    return train(model, task, folder, **data(folder, task, 256) | given | settings)
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def last_step(folder):
+    return json.loads((folder / "geistmed.json").read_text())["steps"][-1]

@@ -1,0 +1,120 @@
+import json
+import tracemalloc
+
+import pytest
+from rich.console import Console
+
+from geistmed.cli import output
+from geistmed.data.document import Document
+from geistmed.errors import GeistmedError
+from geistmed.finetuning import inference
+from geistmed.finetuning.predict import PredictSettings, predict
+from geistmed.finetuning.predictor import Predictor
+from geistmed.tasks.encoding import MAX_CHARACTERS
+from tests import tiny
+from tests.finetuning import toy
+
+
+def test_predictions_stream_in_input_order_without_the_gold_labels(cli, learned, tmp_path):
+    model, texts = learned("ner").out, ["Die Lunge " + "ist " * size for size in (3, 400, 0, 40)]
+    gold = [{"id": f"n{n}", "text": text, "label": "gold"} for n, text in enumerate(texts)]
+    (tmp_path / "letter.txt").write_text("Öl und Knie", encoding="utf-8")
+    sources = tiny.write_jsonl(tmp_path / "a.jsonl", gold), tmp_path / "letter.txt"
+    printed = cli("predict", model, *sources).stdout
+    rows = [json.loads(line) for line in printed.splitlines()]
+    assert [row["id"] for row in rows] == ["n0", "n1", "n2", "n3", "letter"]
+    assert all(row.keys() == {"id", "text", "entities"} for row in rows)
+    assert rows[0]["entities"] == [
+        {"start": 4, "end": 9, "label": "null", "score": pytest.approx(1, abs=0.2)}
+    ]
+    out = tmp_path / "out.jsonl"
+    assert cli("predict", model, *sources, "--out", out, "--json").json["documents"] == 5
+    assert out.read_text("utf-8") == printed
+
+
+@pytest.mark.parametrize("task", toy.TASKS)
+def test_scoring_the_predictions_is_evaluating(cli, learned, tmp_path, task):
+    result, out = learned(task), tmp_path / "out.jsonl"
+    test = result.out.parent / "test.jsonl"
+    predict(PredictSettings(result.out, test, out))
+    assert cli("score", test, out, "--task", task, "--json").json["metrics"] == result.metrics
+
+
+def test_a_megabyte_is_read_to_its_last_line(learned):
+    line = "Die ist und eine wurde gut oder".ljust(99) + "\n"
+    text = line * 10_000 + "Die Wunde"
+    last = Predictor(learned("ner").out, max_length=32)(text).entities[-1]
+    assert (last.start, last.end, last.label) == (1_000_004, 1_000_009, "NA")
+
+
+def test_ten_times_the_documents_take_no_more_memory(learned, tmp_path, monkeypatch):
+    monkeypatch.setattr(inference, "LOOK_AHEAD", 0.02)  # so that few documents fill it
+    peaks = []
+    for count in (30, 300):
+        rows = [{"text": f"{n} Knie" + " " * 20_000} for n in range(count)]
+        data = tiny.write_jsonl(tmp_path / f"{count}.jsonl", rows)
+        settings = PredictSettings(learned("classify").out, [data], tmp_path / "out.jsonl")
+        tracemalloc.start()
+        assert predict(settings).documents == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 1_000_000  # the further texts have 5.4 MB
+
+
+def test_a_label_late_in_a_long_document_is_found_unless_it_is_cut(learned, caplog):
+    model, text = learned("multilabel").out, "Die ist und eine " * 20 + "Lunge"
+    assert "null" in Predictor(model, max_length=7)(text).labels
+    truncating = Predictor(model, max_length=7, truncate=True)
+    assert "null" not in truncating(text).labels
+    assert truncating.cut_tokens == 76
+    assert "Truncation cut 76 of 81 tokens" in caplog.text
+
+
+def test_a_result_does_not_depend_on_the_other_documents(learned):
+    predictor, texts = Predictor(learned("classify").out), ["Knie", tiny.text(40), "", "Die Lunge"]
+    for text, together in zip(texts, predictor.stream(texts), strict=True):
+        assert together.scores == pytest.approx(predictor(text).scores, abs=1e-5)
+
+
+def test_one_text_is_shown_in_colour_and_stays_text(cli, learned, monkeypatch):
+    terminal = Console(force_terminal=True, color_system="standard", no_color=False)
+    monkeypatch.setattr(output, "stdout", terminal)
+    shown = cli("predict", learned("ner").out, "--text", "Die Lunge ist gut\x1b").stdout
+    assert shown.startswith("Die \x1b[1;36m[Lunge null]\x1b[0m ist gut\\x1b\n")
+    pair = ("--text", "Die ist und gut", "--text-pair", "Die Wunde")
+    assert cli("predict", learned("nli").out, *pair, "--json").json["label"] == "NA"
+    assert "yes" in cli("predict", learned("nli").out, *pair).stdout
+
+
+def test_pairs_are_read_or_refused(learned):
+    with pytest.raises(GeistmedError, match="nli needs two texts"):
+        Predictor(learned("nli").out)("Die Lunge")
+    with pytest.raises(GeistmedError, match="ner reads one text"):
+        Predictor(learned("ner").out)("Die Lunge", "Knie")
+    documents = [Document("1", "Die ist", pair) for pair in ("Knie", "Wunde")]
+    one, other = Predictor(learned("classify").out).stream(documents)
+    assert one.scores != other.scores
+
+
+def test_bad_input_is_refused_before_the_weights_load(cli, learned, bert, tmp_path, monkeypatch):
+    model, folder = learned("ner").out, tmp_path / "data"
+    monkeypatch.delattr(Predictor, "__init__")
+    folder.mkdir()
+    good = tiny.write_jsonl(folder / "good.jsonl", [{"text": "a"}])
+    big = tiny.write_jsonl(
+        tmp_path / "big.jsonl", [{"text": "a"}, {"text": "a" * MAX_CHARACTERS * 2}]
+    )
+    cases = {
+        "no such file": (model, good, tmp_path / "missing.txt"),
+        "line 2: the document has 10,000,000 characters": (model, big, "--out", tmp_path / "out"),
+        "good.jsonl is also an input": (model, folder, "--out", good),
+        "config.json is also an input": (model, good, "--out", model / "config.json"),
+        "no head for any of the tasks": (bert, good),
+        "either the data": (model,),
+        "--text-pair goes with --text": (model, good, "--text-pair", "a"),
+    }
+    for message, arguments in cases.items():
+        outcome = cli("predict", *arguments)
+        assert (outcome.code, outcome.stdout) == (1, "")
+        assert message in outcome.stderr
+    assert not (tmp_path / "out").exists()
