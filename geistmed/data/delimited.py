@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from geistmed.data.dialects import Dialect, Trial, find_dialect, find_table
+from geistmed.data.dialects import SAMPLE_CHARACTERS, Dialect, Trial, find_dialect, find_table
 from geistmed.data.document import Document
 from geistmed.data.files import BOM, HEAD_BYTES, head, is_larger, open_text, suffix_of
 from geistmed.data.formats import TASK_FIELDS, Format, ReadSettings
@@ -35,8 +35,13 @@ def _rows(file: Path, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
             ) from None
 
 
+def _from_first_quote(file: Path) -> str:
+    with open_text(file, newline="") as stream:
+        return next((line for line in stream if '"' in line), "") + stream.read(SAMPLE_CHARACTERS)
+
+
 def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
-    dialect = find_dialect(head(file), is_larger(file, HEAD_BYTES))
+    dialect = find_dialect(head(file), is_larger(file, HEAD_BYTES), lambda: _from_first_quote(file))
     return read_table(_rows(file, dialect), settings, task, str(file), "line")
 
 

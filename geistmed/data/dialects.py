@@ -7,7 +7,7 @@ the file, and the one that gives the most regular table wins.
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from geistmed.data.columns import is_header
 SEPARATORS = "\t;|,"
 ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
 SAMPLE_ROWS = 1000
+SAMPLE_CHARACTERS = 1_000_000
 MAX_TITLE_ROWS = 20
 MAX_CELL = 50_000_000
 
@@ -150,8 +151,15 @@ def find_table(text: str, is_cut: bool) -> Trial | None:
     return max(filter(_is_table, trials), key=_rank, default=None)
 
 
-def find_dialect(text: str, is_cut: bool) -> Dialect:
-    best = find_table(text, is_cut) or max(
-        _trials(text, ONE_COLUMN, is_cut), key=_rank, default=None
-    )
-    return best.dialect if best else Dialect(ONE_COLUMN, None)
+def find_dialect(text: str, is_cut: bool, from_first_quote: Callable[[], str]) -> Dialect:
+    """`from_first_quote` gives the text from the first line that has a `"`, however far down."""
+    best = find_table(text, is_cut)
+    best = best or max(_trials(text, ONE_COLUMN, is_cut), key=_rank, default=None)
+    if not best:
+        return Dialect(ONE_COLUMN, None)
+    if best.dialect == Dialect("\t", None) and not any('"' in "".join(row) for row in best.rows):
+        # Some writers quote between tabs and some do not, and the top has not shown which.
+        later = "\t".join(best.rows[0]) + "\n" + from_first_quote()
+        trials = _trials(later, "\t", len(later) >= SAMPLE_CHARACTERS)
+        best = max(trials, key=lambda trial: trial.fit, default=best)
+    return best.dialect

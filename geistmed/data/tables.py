@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 from geistmed.data.columns import fold, is_header, is_usual_name
-from geistmed.data.dialects import MAX_TITLE_ROWS, SAMPLE_ROWS
+from geistmed.data.dialects import MAX_TITLE_ROWS, SAMPLE_CHARACTERS, SAMPLE_ROWS
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
 from geistmed.data.guessing import FLAGS, Sample, guess_columns, longest, samples
@@ -17,7 +17,6 @@ from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
-SAMPLE_CHARACTERS = 2_000_000
 
 Row = list[str]
 

@@ -96,6 +96,12 @@ def test_a_tweet_that_starts_with_a_quote_is_one_row(tmp_path, tweet, name):
     assert pairs(save(tmp_path / name, "".join(f"{a}\t{b}\n" for a, b in rows))) == rows
 
 
+@pytest.mark.parametrize("late", ['Er sagte "ja" dazu', "Erst dies\nund dann das"])
+def test_quotes_that_begin_far_down_a_tsv_file(tmp_path, late):
+    rows = [(f"Der Befund Nummer {number}", "A") for number in range(1500)] + [(late, "B")]
+    assert pairs(save(tmp_path / "a.tsv", table(rows, "\t"))) == rows
+
+
 def test_single_quotes_as_in_10kgnad(tmp_path):
     rows = [("Ein Text; mit Semikolon", "Sport"), ('"Gut", sagt er, geht\'s so', "Web")]
     text = table([row[::-1] for row in rows], ";", quotechar="'")
