@@ -1,31 +1,22 @@
-"""Architecture plugins and the Auto classes.
+"""Architecture plugins and the Auto classes."""
 
-A plugin is a subclass of `LongConfig`, whose module also holds its model classes.
-"""
-
-import sys
-from typing import Any
+import logging
 
 from geistmed import plugins
 
-
-def register(config_class: Any) -> None:
-    # Not at the top: importing transformers calls into this module.
-    import transformers
-
-    from geistmed.modeling.configuration import AUTO_CLASSES
-
-    module = sys.modules[config_class.__module__]
-    family = config_class.__name__.removesuffix("Config")
-    transformers.AutoConfig.register(config_class.model_type, config_class, exist_ok=True)
-    for auto_class, ending in AUTO_CLASSES.items():
-        model_class = getattr(module, family + ending)
-        getattr(transformers, auto_class).register(config_class, model_class, exist_ok=True)
+log = logging.getLogger(__name__)
 
 
 def register_all() -> None:
-    for config_class in plugins.load_all("architectures").values():
-        register(config_class)
+    import transformers  # not at the top: importing transformers calls into this module
+
+    for name, config_class in plugins.load_all("architectures").items():
+        try:
+            transformers.AutoConfig.register(config_class.model_type, config_class)
+            for auto_class, model_class in plugins.model_classes(config_class).items():
+                getattr(transformers, auto_class).register(config_class, model_class, exist_ok=True)
+        except ValueError as error:  # such as a `model_type` that is taken
+            log.warning("The architecture plugin '%s' is broken: %s", name, error)
 
 
 def name_of(model_type: str) -> str | None:

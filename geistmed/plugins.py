@@ -1,8 +1,10 @@
 """One lookup for built-in and installed sources, architectures, tasks and formats."""
 
 import logging
+import sys
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pkgutil import resolve_name
 from typing import Any
 
 from geistmed.errors import GeistmedError
@@ -46,6 +48,12 @@ BUILT_IN = {
         "blocks": "geistmed.data.text:BLOCKS",
     },
 }
+BASES = {
+    "sources": "geistmed.conversions.sources:Source",
+    "architectures": "geistmed.modeling.configuration:LongConfig",
+    "tasks": "geistmed.tasks.task:Task",
+    "formats": "geistmed.data.formats:Format",
+}
 
 
 @cache
@@ -62,6 +70,24 @@ def origin(entry: EntryPoint) -> str:
     return f"{entry.dist.name} {entry.dist.version}" if entry.dist else "built in"
 
 
+def model_classes(config_class: type) -> dict[str, type]:
+    """An architecture's models by their Auto class. They stand beside its config."""
+    from geistmed.modeling.configuration import AUTO_CLASSES
+
+    module, family = sys.modules[config_class.__module__], config_class.__name__
+    family = family.removesuffix("Config")
+    return {auto: getattr(module, family + ending) for auto, ending in AUTO_CLASSES.items()}
+
+
+def _checked(group: str, plugin: Any) -> Any:
+    base, is_class = resolve_name(BASES[group]), group == "architectures"
+    if not (issubclass if is_class else isinstance)(plugin, base):
+        raise TypeError(f"it is no {base.__name__}")
+    if is_class:
+        model_classes(plugin)
+    return plugin
+
+
 def load(group: str, name: str) -> Any:
     kind, found = group.removesuffix("s"), find(group)
     if name not in found:
@@ -71,7 +97,7 @@ def load(group: str, name: str) -> Any:
         origins = " and ".join(map(origin, found[name]))
         raise GeistmedError(f"The {kind} '{name}' is defined twice ({origins}). Uninstall one.")
     try:
-        return entry.load()
+        return _checked(group, entry.load())
     except Exception as error:
         raise GeistmedError(
             f"The {kind} plugin '{name}' ({origin(entry)}) is broken: {error!r}"

@@ -23,10 +23,13 @@ lost = no_such_module:SOURCE
 camembert = json:loads
 [geistmed.architectures]
 lost = no_such_module:Config
+odd = json:JSONDecoder
+bare = geistmed.modeling.configuration:LongConfig
 [geistmed.tasks]
 lost = json:no_such_name
 [geistmed.formats]
 lost = no_such_module:FORMAT
+odd = json:loads
 """
 COMMANDS = {
     "plugins": "plugins --json",
@@ -113,6 +116,12 @@ def test_a_broken_or_doubled_plugin_is_named(outcomes):
     table = outcomes["table"][1]
     for kind in ("source", "architecture", "task", "format"):
         assert f"The {kind} plugin 'lost' (faulty 1.0) is broken" in table
+    for plugin in (
+        "architecture plugin 'odd'",
+        "architecture plugin 'bare'",
+        "format plugin 'odd'",
+    ):
+        assert f"The {plugin} (faulty 1.0) is broken" in table
     assert "'camembert' is defined twice (built in and faulty 1.0)" in table
     code, _, stderr = outcomes["broken"]
     assert code == 1

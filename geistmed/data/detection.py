@@ -26,24 +26,14 @@ _REMEDIES = {
 
 
 def named_format(name: str) -> Format:
-    if not isinstance(
-        found := plugins.load("formats", name.lower() if name.isupper() else name), Format
-    ):
-        raise GeistmedError(f"The format plugin '{name}' is broken: it is no geistmed.Format.")
-    return found
+    return plugins.load("formats", name.lower() if name.isupper() else name)
 
 
 @cache
 def _formats() -> list[Format]:
     """Installed formats first, since they are the more particular."""
     loaded = plugins.load_all("formats")
-    formats = []
-    for name in sorted(loaded, key=lambda name: name in plugins.BUILT_IN["formats"]):
-        if isinstance(loaded[name], Format):
-            formats.append(loaded[name])
-        else:
-            log.warning("The format plugin '%s' is broken: it is no geistmed.Format.", name)
-    return formats
+    return [loaded[name] for name in sorted(loaded, key=plugins.BUILT_IN["formats"].__contains__)]
 
 
 def data_files(files: Sequence[Path], chosen: Format | None, source: str) -> list[Path]:

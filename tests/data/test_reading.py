@@ -207,7 +207,7 @@ def test_a_plugins_format_comes_first_and_its_documents_are_checked(tmp_path, mo
         yield Document("", file.read_text().upper(), entities=(Entity(0, 3, "X"),))
 
     plugin = Format(read=shouted, suffixes=(".txt",), recognises=lambda file, *_: "!" in file.name)
-    installed = plugins.load_all("formats") | {"shouted": plugin, "broken": 3}
+    installed = plugins.load_all("formats") | {"shouted": plugin}
     monkeypatch.setattr(plugins, "load_all", lambda group: installed)
     monkeypatch.setattr(detection, "_formats", detection._formats.__wrapped__)
     assert [(one.id, one.text) for one in read(save(tmp_path / "!.txt", "ja"))] == [("1", "JA")]
