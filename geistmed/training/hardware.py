@@ -14,6 +14,9 @@ from geistmed.errors import GeistmedError
 
 # More tokens in one pass buy a CPU no speed, only memory.
 PASS_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
+# A CPU shares its memory, and a container's limit does not show. With this, a base model trains
+# within 8 GB at any length up to 8,192.
+MAX_CPU_TOKENS = 3072
 
 
 def process_rank() -> int:
@@ -69,7 +72,8 @@ class Hardware:
         config = model.config
         weights = sum(p.numel() * (16 if p.requires_grad else 4) for p in model.parameters())
         per_token = config.num_hidden_layers * config.hidden_size * (80 if self.half else 120)
-        return max(int(0.6 * (self.memory - weights)) // per_token, 1)
+        tokens = max(int(0.6 * (self.memory - weights)) // per_token, 1)
+        return min(tokens, MAX_CPU_TOKENS) if self.kind == "cpu" else tokens
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, Trainer, TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
-from geistmed import progress
 from geistmed.checkpoints.models import quiet_transformers
 from geistmed.errors import GeistmedError
 from geistmed.modeling.losses import IGNORE
@@ -27,6 +26,7 @@ from geistmed.training.hardware import (
     process_rank,
 )
 from geistmed.training.job import Job, Schedule
+from geistmed.training.recomputation import Recomputation
 from geistmed.training.settings import TrainingSettings
 from geistmed.training.sharding import launched_with_fsdp
 from geistmed.training.supervisor import Supervisor
@@ -70,10 +70,10 @@ class Feed(IterableDataset[Batch]):
 
 
 class JobTrainer(Trainer):
-    def __init__(self, job: Job, model: Any, arguments: Any) -> None:
+    def __init__(self, job: Job, model: Any, arguments: Any, recomputation: Recomputation) -> None:
         feed = Feed(job, arguments.gradient_accumulation_steps, self)
         super().__init__(model, arguments, train_dataset=feed)
-        self.job, self.tokens = job, 0
+        self.job, self.recomputation, self.tokens = job, recomputation, 0
         self.model_accepts_loss_kwargs = True  # `Job.loss` divides by the step's label count
         self.remove_callback(PrinterCallback)
 
@@ -96,6 +96,7 @@ class JobTrainer(Trainer):
         return self.lr_scheduler
 
     def compute_loss(self, model: Any, inputs: Batch, num_items_in_batch: Tensor) -> Tensor:
+        self.recomputation.prepare(inputs["input_ids"].numel())
         # Gradients are averaged over the processes, but each holds only its part of the sum.
         return self.job.loss(model, inputs, num_items_in_batch) * self.args.world_size
 
@@ -125,23 +126,18 @@ def train(
     passes = -(-schedule.batch_size // (rows * process_count()))
     with quiet_transformers():
         arguments = _arguments(checkpoints, schedule, passes, settings, hardware, fsdp)
-        if rows * schedule.row_tokens > fitting:
-            log.info("Activations are recomputed, so that rows this long fit into memory.")
-            # transformers renamed the method within the range that we support.
-            enable = getattr(model, "activation_checkpointing_enable", None)
-            (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
-        trainer = JobTrainer(job, model, arguments)
+        recomputation = Recomputation(model, fitting, rows * schedule.row_tokens)
+        trainer = JobTrainer(job, model, arguments, recomputation)
     if resumed is None and process_rank() == 0:
         checkpoints.remove()
     supervisor = Supervisor(trainer, job, checkpoints, settings.save_every)
     trainer.add_callback(supervisor)
 
     remedy = f"Lower --micro-batch-size (now {rows})" if rows > 1 else "Lower --max-length"
-    done = int(resumed.name.partition("-")[2]) if resumed else 0
     try:
         with (
             explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
-            progress.bar(job.title, schedule.steps, done) as supervisor.advance,
+            supervisor.showing,
             supervisor.catching_signals(),
             quiet_transformers(),
         ):

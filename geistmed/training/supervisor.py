@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from transformers import TrainerCallback
 
+from geistmed import progress
 from geistmed.errors import GeistmedError
-from geistmed.progress import Advance
 from geistmed.training.checkpoints import Checkpoints
 from geistmed.training.job import Job
 
@@ -31,7 +31,7 @@ class Supervisor(TrainerCallback):
     ) -> None:
         self.trainer, self.job, self.checkpoints = trainer, job, checkpoints
         self.save_every = save_every
-        self.advance: Advance = lambda amount, remark: None
+        self.showing = ExitStack()
         self.signalled = self.interrupted = False
         self.bad_steps = 0
         self.clock = self.saved_at = time.monotonic()
@@ -58,6 +58,8 @@ class Supervisor(TrainerCallback):
         # Not earlier: a sharded model reaches its device only now.
         if state.global_step == 0:
             self.job.validate(self.trainer.model, 0)
+        bar = progress.bar(self.job.title, self.job.schedule.steps, state.global_step)
+        self.advance = self.showing.enter_context(bar)
 
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Dropout then depends on the step alone, not on whether the run was resumed.
