@@ -10,16 +10,31 @@ from typing import Any
 import wrapt
 
 _PUBLIC = {
-    "errors": ["GeistmedError"],
+    "demo.run": ["run_demo", "DemoSettings", "DemoResult"],
     "conversions.convert": ["convert", "ConvertSettings", "ConvertResult"],
     "conversions.export": ["export", "ExportSettings", "ExportResult"],
-    "pretraining.pretrain": ["pretrain", "PretrainResult"],
-    "pretraining.settings": ["PretrainSettings"],
-    "pretraining.masking": ["WholeWordMaskingCollator"],
-    "data.document": ["Document", "Entity"],
+    "tokenization.fertility": ["fertility", "FertilitySettings", "FertilityResult"],
+    "tokenization.train": ["train_tokenizer", "TrainTokenizerSettings", "TrainTokenizerResult"],
+    "tokenization.extend": ["extend_tokenizer", "ExtendTokenizerSettings", "ExtendTokenizerResult"],
+    "corpus.clean": ["clean", "CleanSettings", "CleanResult"],
+    "corpus.dedup": ["dedup", "DedupSettings", "DedupResult"],
+    "corpus.anonymize": ["anonymize", "AnonymizeSettings", "AnonymizeResult"],
+    "pretraining.pretrain": ["pretrain", "PretrainSettings", "PretrainResult"],
+    "finetuning.inspect": ["inspect", "InspectSettings", "InspectResult"],
     "finetuning.finetune": ["finetune", "FinetuneSettings", "FinetuneResult"],
+    "finetuning.search": ["search", "SearchSettings", "SearchResult"],
+    "finetuning.predict": ["predict", "PredictSettings", "PredictResult"],
     "finetuning.evaluate": ["evaluate", "EvaluateSettings", "EvaluateResult"],
-    "finetuning.predict": ["predict", "PredictSettings", "PredictResult", "Predictor"],
+    "finetuning.score": ["score", "ScoreSettings", "ScoreResult"],
+    "cards.rewrite": ["card", "CardSettings", "CardResult"],
+    "cards.push": ["push", "PushSettings", "PushResult"],
+    "inventory": ["list_plugins"],
+    "errors": ["GeistmedError"],
+    "data.document": ["Document", "Entity"],
+    "data.reading": ["read_documents", "ReadSettings"],
+    "corpus.rules": ["Cleaner"],
+    "pretraining.masking": ["WholeWordMaskingCollator"],
+    "finetuning.predictor": ["Predictor"],
 }
 _MODULES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_MODULES)

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
+from geistmed.cli.publishing import Push, pushing
 
 app = Typer()
 
@@ -42,6 +43,7 @@ def pretrain(
     save_every: options.SaveEvery = None,
     resume: options.Resume = False,
     report_to: options.ReportTo = None,
+    push: Push = None,
     weight: Annotated[
         list[float] | None, options.reading("A corpus's share of the rows; one for each corpus.")
     ] = None,
@@ -60,7 +62,9 @@ def pretrain(
     from geistmed.pretraining.pretrain import pretrain
     from geistmed.pretraining.settings import PretrainSettings
 
-    result = pretrain(options.settings(PretrainSettings, context, weights=weight or ()))
+    settings = options.settings(PretrainSettings, context, weights=weight or ())
+    with pushing(push, out):
+        result = pretrain(settings)
     if json:
         return output.say_json(result)
     rows = [(s.source, s.role, s.documents, s.words, s.tokens) for s in result.sources]

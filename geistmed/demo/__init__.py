@@ -1,0 +1,1 @@
+"""The whole path on a few bundled letters, which are model-written and model-labelled."""
