@@ -32,7 +32,7 @@ class Limit(longformer.GeistmedLongformerModel):
     attention_class = NoAttention
 
 
-def build(name: str, length: int, layers: int) -> torch.nn.Module:
+def build(name: str, length: int, layers: int, **sizes: int) -> torch.nn.Module:
     shared = {
         "num_hidden_layers": layers,
         "vocab_size": 31102,
@@ -40,6 +40,7 @@ def build(name: str, length: int, layers: int) -> torch.nn.Module:
         "hidden_dropout_prob": 0.0,
         "attention_probs_dropout_prob": 0.0,
         "max_position_embeddings": max(length, 512) + 2,
+        **sizes,
     }
     if name == "our Nyströmformer":
         config = nystromformer.GeistmedNystromformerConfig(**shared)

@@ -94,11 +94,16 @@ def test_the_first_real_token_is_global_by_default():
 class Recorder(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls, self.largest = [], 0
+        self.calls, self.waits, self.largest = [], [], 0
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
         self.calls.append(str(function))
+        # A call waits if the host needs a value: as such, or for the shape of the result.
+        if str(function).startswith(("aten.index.", "aten.index_put")):
+            self.waits += [function for x in args[1] if x is not None and x.dtype == torch.bool]
+        elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*function.tags}:
+            self.waits.append(function)
         for part in result if isinstance(result, tuple) else [result]:
             if isinstance(part, torch.Tensor):
                 self.largest = max(self.largest, part.numel())
@@ -128,6 +133,36 @@ def test_the_layers_see_no_padding(family):
     dense.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
     model(**batch([3, 100, 20]))
     assert seen == [(123, 16)]
+
+
+@both_families
+def test_the_layers_never_wait_for_the_device(family):
+    model, inputs = build(family), batch([3, 100, 9, 41])
+    with Recorder() as planning:
+        _, plan = model._plan(inputs["input_ids"], inputs["attention_mask"], None)
+    with Recorder() as layers:
+        model.encoder(torch.randn(153, 16), plan, False)[-1].sum().backward()
+    assert planning.waits
+    assert not layers.waits
+
+
+@both_families
+def test_compiling_changes_nothing_and_leaves_the_layers_in_one_graph(family):
+    model, graphs = build(family, num_hidden_layers=1), []
+
+    def backend(graph, examples):
+        graphs.append(str(graph.graph))
+        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+
+    torch.compiler.reset()
+    inputs, results = batch([3, 100, 9, 41]), []
+    for run in (torch.compile(model, backend=backend), model):
+        hidden = run(**inputs).last_hidden_state
+        results.append(
+            (hidden, torch.autograd.grad(hidden.sin().sum(), model.embeddings.LayerNorm.weight))
+        )
+    assert_close(*results)
+    assert sum("encoder" in graph or "attention" in graph for graph in graphs) == 1
 
 
 def far_evidence(rows, generator):

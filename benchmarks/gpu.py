@@ -1,0 +1,144 @@
+"""Checks and benchmarks for a GPU. It needs no network; with --tiny it runs on a CPU in seconds."""
+
+import argparse
+import copy
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+import geistmed
+from benchmarks.attention import OURS, build, step
+from benchmarks.measure import best_times
+from geistmed.training.hardware import Hardware
+
+RIVALS = ("stock Longformer", "source, full attention", "limit")
+TINY = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "vocab_size": 100}
+# bf16 keeps 8 bits of each number. A wrong mask or kernel is off by far more than this.
+TOLERANCE = 0.05
+
+
+def relative(actual: torch.Tensor, exact: torch.Tensor) -> float:
+    return float((actual.float() - exact).norm() / exact.norm())
+
+
+def check_precision(make: Callable[[str], Any], device: str, length: int) -> None:
+    """bf16 on the device against fp32 on the CPU, on a batch of long and short documents."""
+    lengths = torch.tensor([length, length * 2 // 3 + 1, 300, 7])
+    real = torch.arange(length) < lengths[:, None]
+    for name in OURS:
+        exact = make(name)
+        with torch.no_grad():  # so that no path is switched off by a weight of zero
+            for parameter in exact.parameters():
+                parameter += 0.01 * torch.randn_like(parameter)
+        half = copy.deepcopy(exact).to(device)
+        ids = torch.randint(5, exact.config.vocab_size, real.shape)
+        direction = torch.randn(*real.shape, exact.config.hidden_size)
+        results = []
+        for model in (half, exact):
+            with torch.autocast(device, torch.bfloat16, enabled=model is half):
+                hidden = model(ids.to(model.device), real.to(model.device))[0].float().cpu()
+            hidden.backward(direction)
+            gradients = [p.grad.flatten().cpu() for p in model.parameters() if p.grad is not None]
+            results.append((hidden.detach(), torch.cat(gradients)))
+        errors = list(map(relative, *results))
+        print(f"{name}, bf16 against fp32: outputs {errors[0]:.4f}, gradients {errors[1]:.4f}")
+        if not all(error < TOLERANCE for error in errors):
+            raise SystemExit(f"FAILED: the relative error must be under {TOLERANCE}.")
+
+
+def check_training(make: Callable[[str], Any], device: str, length: int) -> None:
+    """`pretrain` itself, on documents that repeat a few words, which is quickly learned."""
+    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcde"]
+    backend = Tokenizer(models.WordPiece({x: i for i, x in enumerate(names)}, unk_token="[UNK]"))
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    roles = {f"{name[1:-1].lower()}_token": name for name in names[:5]}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
+    for name in OURS:
+        with tempfile.TemporaryDirectory() as scratch:
+            start, corpus = Path(scratch, "start"), Path(scratch, "corpus.txt")
+            transformers.AutoModelForMaskedLM.from_config(make(name).config).save_pretrained(start)
+            tokenizer.save_pretrained(start)
+            corpus.write_text("a b c d e " * (length // 5 - 1))
+            for lora in (False, True):
+                result = geistmed.pretrain(
+                    geistmed.PretrainSettings(
+                        *(
+                            start,
+                            corpus,
+                            Path(scratch, f"lora-{lora}"),
+                            corpus,
+                            "long-documents",
+                            3,
+                        ),
+                        lora=lora,
+                        batch_size=1,
+                        device=device,
+                        cache=Path(scratch, "cache"),
+                    )
+                )
+                before, after = result.perplexity_before, result.perplexity
+                print(f"{name}, LoRA {lora}: perplexity {before:.1f} -> {after:.1f} in 3 steps")
+                if not after < before:
+                    raise SystemExit("FAILED: training must lower the perplexity.")
+
+
+def timed_step(model: Any, inputs: dict[str, torch.Tensor], train: bool, device: str) -> None:
+    with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+        step(model, inputs, train)
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def benchmark(make: Callable[[str], Any], device: str, length: int, rounds: int) -> None:
+    print(f"\n| 1 x {length:,} | model | ms | x our Longformer | peak MB |\n|---|---|---|---|---|")
+    for train in (False, True):
+        seconds = {}
+        for name in (*OURS, *RIVALS):
+            model = make(name).to(device).train(train)
+            inputs = {"input_ids": torch.randint(5, 100, (1, length), device=device)}
+            if "Longformer" in name:
+                inputs["global_attention_mask"] = torch.eye(1, length, device=device).long()
+            if device == "cuda":
+                torch.cuda.reset_peak_memory_stats()
+            task = "training step" if train else "inference"
+            try:
+                seconds |= best_times(
+                    {name: partial(timed_step, model, inputs, train, device)}, rounds
+                )
+            except torch.OutOfMemoryError:
+                print(f"| {task} | {name} | out of memory | | |")
+                continue
+            peak = f"{torch.cuda.max_memory_allocated() / 1e6:.0f}" if device == "cuda" else ""
+            ratio = seconds[name] / seconds.get(OURS[0], float("nan"))
+            print(f"| {task} | {name} | {seconds[name] * 1e3:.1f} | {ratio:.2f} | {peak} |")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true")
+    tiny, started = parser.parse_args(arguments).tiny, time.monotonic()
+    if not (tiny or torch.cuda.is_available()):
+        parser.error("PyTorch finds no GPU. To try the command on a CPU, pass --tiny.")
+    device, length = "cuda" if torch.cuda.is_available() else "cpu", 1024 if tiny else 8192
+    sizes = TINY if tiny else {}
+    shallow = partial(build, length=length, layers=1 if tiny else 2, **sizes)
+    deep = partial(build, length=length, layers=1 if tiny else 12, **sizes)
+
+    torch.manual_seed(0)
+    print(f"{Hardware.choose(device).describe()}, torch {torch.__version__}")
+    check_precision(shallow, device, min(length, 2048))
+    check_training(deep, device, length)
+    benchmark(deep, device, length, 1 if tiny else 10)
+    print(f"\nPassed in {time.monotonic() - started:.0f} seconds.")
+
+
+if __name__ == "__main__":
+    main()
