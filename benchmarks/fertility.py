@@ -8,6 +8,7 @@ from benchmarks.measure import best_times, describe_machine
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.reading import read_corpus
+from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.tokenization.meter import Meter, measure
 
 
@@ -15,9 +16,9 @@ def encode(tokenizer: Any, texts: list[str]) -> object:
     return tokenizer(texts, add_special_tokens=False, verbose=False)
 
 
-def report(meters: list[Meter], texts: list[str]) -> float:
-    """All that the command does with a loaded tokenizer. It uses up one meter."""
-    meter = meters.pop()
+def report(tokenize: PlainTokenizer, texts: list[str]) -> float:
+    """All that the command does with a loaded tokenizer."""
+    meter = Meter("tokenizer", tokenize)
     measure([meter], "corpus", texts)
     return meter.result().fertility
 
@@ -34,15 +35,13 @@ def main() -> None:
     print("|---|---|---|---|---|")
     for name in options.tokenizers:
         tokenizer = load_tokenizer(locate(name, weights=False))
-        meters = [Meter(name, tokenizer) for _ in range(options.rounds + 1)]
-        held = meters.copy()  # or freeing a vocabulary would be timed
         bare = partial(tokenizer.backend_tokenizer.encode_batch, texts, add_special_tokens=False)
-        ours = partial(report, meters, texts)
+        ours = partial(report, PlainTokenizer(tokenizer), texts)
         value = ours()
         batch = partial(encode, tokenizer, texts)
         seconds = best_times({"ours": ours, "batch": batch, "bare": bare}, options.rounds)
         ratios = " | ".join(f"{seconds['ours'] / seconds[key]:.2f}" for key in ("batch", "bare"))
-        print(f"| {held[0].name} | {value:.4f} | {seconds['ours']:.3f} | {ratios} |")
+        print(f"| {name} | {value:.4f} | {seconds['ours']:.3f} | {ratios} |")
 
 
 if __name__ == "__main__":

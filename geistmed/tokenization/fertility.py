@@ -10,6 +10,7 @@ from geistmed.corpus.files import check_outputs, read_all
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
+from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.tokenization.meter import Meter, TokenizerFertility, checked_texts, measure
 from geistmed.tokenization.plot import PICTURES, draw
 
@@ -38,7 +39,7 @@ def fertility(settings: FertilitySettings) -> FertilityResult:
     for name in settings.tokenizers:
         tokenizer = load_tokenizer(locate(name, weights=False))
         warn_if_umlauts_are_lost(tokenizer, str(name))
-        meters.append(Meter(str(name), tokenizer))
+        meters.append(Meter(str(name), PlainTokenizer(tokenizer)))
     for source in settings.corpus:
         documents = read_all([source], settings, "Tokenizing")
         measure(meters, str(source), checked_texts(documents))

@@ -14,6 +14,7 @@ from geistmed.data.document import fingerprint
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
+from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.tokenization.counts import MIN_CHARACTER_COUNT, MIN_WORD_COUNT, Counts, count_words
 from geistmed.tokenization.meter import Meter, checked_texts, measure
 
@@ -65,7 +66,7 @@ class Material:
 
     def assess(self, *tokenizers: Any) -> tuple[list[float], list[DataRecord]]:
         """Each tokenizer's fertility, and the corpus's records in the last one's tokens."""
-        meters = [Meter("The tokenizer", tokenizer) for tokenizer in tokenizers]
+        meters = [Meter("The tokenizer", PlainTokenizer(one)) for one in tokenizers]
         last, records = meters[-1], []
         for source in self._corpus:
             read = partial(read_all, [source], self._settings)

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -71,9 +70,9 @@ def _batches(texts: Iterable[str]) -> Iterator[Batch]:
 class Meter:
     """Adds up what one tokenizer does."""
 
-    def __init__(self, name: str, tokenizer: Any) -> None:
+    def __init__(self, name: str, tokenize: PlainTokenizer) -> None:
         self.name = name
-        self._tokenize = PlainTokenizer(tokenizer)
+        self._tokenize = tokenize
         self.documents = self._characters = self._unknown = 0
         self.tokens = Counter[str]()  # by corpus
         self.words = Counter[str]()

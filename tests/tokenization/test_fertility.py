@@ -9,6 +9,7 @@ from tokenizers import normalizers
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from geistmed import GeistmedError
+from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.tokenization import meter
 from geistmed.tokenization.fertility import FertilitySettings, fertility
 from geistmed.tokenization.words import word_spans
@@ -18,7 +19,7 @@ TEXTS = [tiny.text(1 + seed % 7, seed) for seed in range(60)] + ["", "☃ 5 µg\
 
 
 def measured(texts, kind="wordpiece"):
-    one = meter.Meter(kind, tiny.tokenizer(kind))
+    one = meter.Meter(kind, PlainTokenizer(tiny.tokenizer(kind)))
     meter.measure([one], "corpus", texts)
     return one.result()
 
