@@ -15,7 +15,7 @@ from datatrove.pipeline.filters.base_filter import BaseFilter
 from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.writers import JsonlWriter
 
-from geistmed.corpus.rules import Cleaner
+from geistmed import Cleaner
 
 
 class GeistmedClean(BaseFilter):

@@ -24,6 +24,7 @@ MODEL_PARTS = (
     "added_tokens.json",
     "special_tokens_map.json",
     "perplexity.png",
+    "search.json",
 )
 
 

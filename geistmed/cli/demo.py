@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
-from geistmed.cli.prediction import _show_document
+from geistmed.cli.prediction import show_document
 
 app = Typer()
 
@@ -27,7 +27,7 @@ def demo(
     result = run_demo(options.settings(DemoSettings, context))
     if json:
         return output.say_json(vars(result) | {"letter": result.letter.to_dict()})
-    _show_document(result.letter)
+    show_document(result.letter)
     output.say(
         f"Found {len(result.letter.entities or ())} entities in one pass over {result.tokens:,} "
         f"tokens. F1 against the letter's own labels: {result.f1:.2f}."

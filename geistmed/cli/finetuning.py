@@ -6,6 +6,7 @@ from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
 from geistmed.cli.prediction import MaxLength, Truncate, show_metrics
+from geistmed.cli.publishing import Push, pushing
 
 app = Typer()
 
@@ -42,6 +43,7 @@ def finetune(
     seeds: Seeds = 1,
     save_every: options.SaveEvery = None,
     resume: options.Resume = False,
+    push: Push = None,
     report_to: options.ReportTo = None,
     max_length: MaxLength = None,
     truncate: Truncate = False,
@@ -56,7 +58,9 @@ def finetune(
     """Train a model to find entities or to label documents."""
     from geistmed.finetuning.finetune import FinetuneSettings, finetune
 
-    result = finetune(options.settings(FinetuneSettings, context))
+    settings = options.settings(FinetuneSettings, context)
+    with pushing(push, out):
+        result = finetune(settings)
     if json:
         return output.say_json(result)
     _show(result)
@@ -85,6 +89,7 @@ def search(
     seeds: Seeds = 1,
     save_every: options.SaveEvery = None,
     resume: options.Resume = False,
+    push: Push = None,
     max_length: MaxLength = None,
     truncate: Truncate = False,
     format: options.Format = None,
@@ -98,7 +103,9 @@ def search(
     """Fine-tune with many rates, batch sizes and warm-ups, and keep the best model."""
     from geistmed.finetuning.search import SearchSettings, search
 
-    result = search(options.settings(SearchSettings, context))
+    settings = options.settings(SearchSettings, context)
+    with pushing(push, out):
+        result = search(settings)
     if json:
         return output.say_json(result)
     output.table(

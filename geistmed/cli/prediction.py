@@ -178,6 +178,3 @@ def show_document(document: Document) -> None:
             ["text", "label", "start", "end", "score"],
             ([text[e.start : e.end], e.label, e.start, e.end, e.score] for e in entities),
         )
-
-
-_show_document = show_document

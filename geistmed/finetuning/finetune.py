@@ -11,8 +11,6 @@ from geistmed.finetuning.workspace import check_out, clear
 from geistmed.tasks.task import Metrics
 from geistmed.training.hardware import process_rank
 
-TRIALS_FILE = "search.json"
-
 
 @dataclass(frozen=True)
 class FinetuneResult:
@@ -45,7 +43,5 @@ def finetune(settings: FinetuneSettings) -> FinetuneResult:
         best = experiment.assess(model, best)
         if process_rank() == 0:
             experiment.save(model, out, best)
-    if process_rank() == 0:
-        (out / TRIALS_FILE).unlink(missing_ok=True)  # it tells of the model that was replaced
     clear(out)
     return FinetuneResult._of(experiment, out, best)

@@ -9,7 +9,7 @@ from accelerate.utils import gather_object
 
 from geistmed import progress
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError
+from geistmed.errors import DivergedError
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 from geistmed.training.batches import Batch, model_inputs, pad_rows
@@ -81,7 +81,7 @@ def _run(model: Any, batch: Batch, hardware: Hardware) -> np.ndarray:
     with torch.no_grad(), hardware.autocast(), explain_out_of_memory("Lower --max-length."):
         logits = model(**batch).logits.float().cpu().numpy()
     if not np.isfinite(logits).all():
-        raise GeistmedError(
+        raise DivergedError(
             "The model's outputs are not numbers, so its training diverged. Use a lower --lr."
         )
     return logits

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.finetuning.experiment import Experiment
-from geistmed.finetuning.finetune import TRIALS_FILE, FinetuneResult
+from geistmed.finetuning.finetune import FinetuneResult
 from geistmed.finetuning.seeds import Seeds
 from geistmed.finetuning.settings import Choice, FinetuneSettings
 from geistmed.finetuning.spaces import GRIDS, Space
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 TRIALS = 20
 FORMAT_VERSION = 1
+TRIALS_FILE = "search.json"
 
 
 @dataclass(frozen=True)

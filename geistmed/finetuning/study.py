@@ -12,7 +12,7 @@ import optuna
 from optuna.exceptions import ExperimentalWarning
 from optuna.trial import TrialState
 
-from geistmed.errors import GeistmedError
+from geistmed.errors import DivergedError
 from geistmed.finetuning.experiment import Experiment, Outcome
 from geistmed.finetuning.spaces import Space
 from geistmed.finetuning.workspace import Workspace
@@ -104,9 +104,7 @@ class Study:
         place, value, seconds = self.workspace.checkpoints(name), None, 0.0
         try:
             model, outcome = self.experiment.fit(choice, *place, self.space.metric, go_on)
-        except GeistmedError as error:
-            if "diverged" not in str(error):
-                raise
+        except DivergedError:
             state = "diverged"
         else:
             value, seconds = outcome.rank[0], outcome.seconds

@@ -16,7 +16,7 @@ from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_l
 from geistmed.data.reading import source_files
 from geistmed.outputs import staged_folder
 from geistmed.pretraining import recipes
-from geistmed.pretraining.cache import Cache
+from geistmed.pretraining.cache import Cache, digest
 from geistmed.pretraining.corpora import Corpus, Part, Prepared, prepare
 from geistmed.pretraining.job import PretrainJob
 from geistmed.pretraining.masking import Masker
@@ -64,9 +64,9 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     tokenizer = load_tokenizer(located)
     warn_if_umlauts_are_lost(tokenizer, located.name)
     masker = Masker(tokenizer, recipe.mask_probability, recipe.masking)
-    history = History()
-    if not settings.from_scratch:
-        history = History.inherit(located.folder, located.hub_id, located.revision)
+    history = History.inherit(located.folder, located.hub_id, located.revision)
+    if settings.from_scratch:  # of all that went before, only the vocabulary lives on
+        history = History(steps=[x for x in history.steps if x.command.startswith("tokenizer")])
     start = partial(_start, settings, located, tokenizer, recipe)
     model = start()
     default_length = min(max_tokens(model), recipes.LENGTHS[recipe.packing])
@@ -89,7 +89,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     )
     identity = chosen | {
         "data": [[part.role, part.fingerprint] for part in data.parts],
-        "rows": packer.fingerprint,
+        "vocabulary": digest(sorted(tokenizer.get_vocab().items()))[:16],
         "model": weights_fingerprint(model),
     }
     checkpoints = Checkpoints(out, identity)

@@ -14,7 +14,7 @@ import torch
 from transformers import TrainerCallback
 
 from geistmed import progress
-from geistmed.errors import GeistmedError
+from geistmed.errors import DivergedError
 from geistmed.training.checkpoints import Checkpoints
 from geistmed.training.job import Job
 
@@ -114,7 +114,7 @@ class Supervisor(TrainerCallback):
             or loss > FAR * limit
             or self.bad_steps > patience
         ):
-            raise GeistmedError(
+            raise DivergedError(
                 f"Training diverged at step {step} (loss {loss:.4g}), so no model was written. "
                 f"Checkpoints saved before that stay in {self.checkpoints.out}. Use a lower --lr."
             )

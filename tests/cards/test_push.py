@@ -218,6 +218,23 @@ def test_pushing_follows_a_successful_training_in_the_first_process(
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.parametrize("command", ["pretrain", "finetune", "search"])
+def test_training_commands_check_first_and_push_afterwards(command, hub, cli, model, tmp_path):
+    rows = [{"text": tiny.text(2, n), "label": "ab"[n % 2]} for n in range(20)]
+    data, out = tiny.write_jsonl(tmp_path / "data.jsonl", rows), tmp_path / "out"
+    options = ["--task", "classify", "--train", data, "--epochs", 1]
+    options = {"pretrain": [data, "--steps", 1], "search": [*options, "--trials", 1]}.get(
+        command, options
+    )
+    hub.publish("ada/open")
+    assert "is public" in cli(command, model, *options, "--out", out, "--push", "ada/open").stderr
+    assert not out.exists()
+    assert cli(command, model, *options, "--out", out, "--push", "new", "--json").json["out"]
+    assert (
+        hub.repos["ada/new"].files["model.safetensors"] == (out / "model.safetensors").read_bytes()
+    )
+
+
 def test_a_repo_that_became_public_meanwhile_gets_nothing(hub, model):
     with pytest.raises(geistmed.GeistmedError, match="is public"), pushing("ada/letters", model):
         hub.publish("ada/letters")

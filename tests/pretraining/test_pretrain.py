@@ -74,6 +74,15 @@ def test_from_scratch_needs_only_a_tokenizer_and_converts(kind, family, corpus, 
     assert last_step(tmp_path / "long")["settings"]["full_attention_limit"] == 512
 
 
+def test_from_scratch_keeps_the_vocabularys_history_and_no_other(cli, longformer, corpus, tmp_path):
+    cli("tokenizer", "train", corpus, "--out", tmp_path / "words")
+    options = ("--from-scratch", "tiny", "--steps", 1, "--batch-size", 1, "--overwrite")
+    for source, before in ((tmp_path / "words", ["tokenizer train"]), (longformer, [])):
+        cli("pretrain", source, corpus, "--out", tmp_path / "new", *options)
+        steps = json.loads((tmp_path / "new" / "geistmed.json").read_text())["steps"]
+        assert [step["command"] for step in steps] == [*before, "pretrain"]
+
+
 def test_lora_leaves_the_embeddings_and_saves_an_adapter(longformer, corpus, tmp_path):
     import peft
 

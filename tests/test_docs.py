@@ -1,0 +1,100 @@
+"""The manual's code and commands run, with tiny models in place of the real ones."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+
+import geistmed
+from geistmed.cli.app import app
+from geistmed.demo.examples import read_letters
+from scripts import reference
+from tests import tiny
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- not run -->\n)?```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PROGRAM = typer.main.get_command(app)
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """The files that the manual takes for granted."""
+    folder = tmp_path_factory.mktemp("desk")
+    letters = sorted(read_letters("train"), key=lambda letter: len(letter.text))[:18]
+    for name, part in {"train": letters[:12], "dev": letters[12:15], "test": letters[15:]}.items():
+        tiny.write_jsonl(folder / f"{name}.jsonl", [letter.to_dict() for letter in part])
+    (folder / "corpus.txt").write_text("\n\n".join(tiny.text(9, n) for n in range(60)), "utf-8")
+    (folder / "letters").mkdir()
+    for letter in letters[:12]:
+        (folder / "letters" / f"{letter.id}.txt").write_text(letter.text, "utf-8")
+    # A folder goes before a Hub id of the same name.
+    source = tiny.save_source(folder / "deepset" / "gbert-base", max_position_embeddings=512)
+    long = geistmed.convert(geistmed.ConvertSettings(source, folder / "gbert-long")).out
+    geistmed.finetune(
+        geistmed.FinetuneSettings(
+            long, "ner", folder / "train.jsonl", folder / "ner", epochs=2, lr=3e-3
+        )
+    )
+    return folder
+
+
+def commands(block):
+    lines = (shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines())
+    return [words for words in lines if words]
+
+
+def parse(words):
+    """Check a geistmed command, alone or behind a launcher, against the real options."""
+    if words[0] != "geistmed" and "-m geistmed " not in " ".join(words):
+        return
+    command, arguments = PROGRAM, words[words.index("geistmed") + 1 :]
+    while hasattr(command, "commands"):
+        command = command.commands[arguments.pop(0)]
+    command.make_context(command.name, arguments)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
+)
+def test_the_blocks_run_in_order(page, desk, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    names = {"__name__": "__main__"}
+    for not_run, language, block in BLOCK.findall(page.read_text("utf-8")):
+        if language == "python":
+            code = compile(block, page.name, "exec")
+            if not not_run:
+                exec(code, names)
+            continue
+        for words in commands(block):
+            if not_run:
+                parse(words)
+                continue
+            assert words[0] == "geistmed", "mark this block as not run"
+            target = words[-1] if words[-2] == ">" else None
+            outcome = cli(*words[1 : -2 if target else None])
+            assert outcome.code == 0, (words, outcome.stderr)
+            if target:
+                Path(target).write_text(outcome.stdout, "utf-8")
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in titles]
+
+
+def test_the_command_reference_is_current():
+    assert reference.PAGE.read_text("utf-8") == reference.reference(), "run scripts/reference.py"
