@@ -29,7 +29,7 @@ class NoAttention(SelfAttention):
 
 
 class Limit(longformer.GeistmedLongformerModel):
-    attention_class = NoAttention
+    attention_class: Any = NoAttention
 
 
 def build(name: str, length: int, layers: int, **sizes: int) -> torch.nn.Module:

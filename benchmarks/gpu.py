@@ -100,7 +100,7 @@ def timed_step(model: Any, inputs: dict[str, torch.Tensor], train: bool, device:
 def benchmark(make: Callable[[str], Any], device: str, length: int, rounds: int) -> None:
     print(f"\n| 1 x {length:,} | model | ms | x our Longformer | peak MB |\n|---|---|---|---|---|")
     for train in (False, True):
-        seconds = {}
+        seconds: dict[str, float] = {}
         for name in (*OURS, *RIVALS):
             model = make(name).to(device).train(train)
             inputs = {"input_ids": torch.randint(5, 100, (1, length), device=device)}
@@ -128,7 +128,7 @@ def main(arguments: list[str] | None = None) -> None:
     if not (tiny or torch.cuda.is_available()):
         parser.error("PyTorch finds no GPU. To try the command on a CPU, pass --tiny.")
     device, length = "cuda" if torch.cuda.is_available() else "cpu", 1024 if tiny else 8192
-    sizes = TINY if tiny else {}
+    sizes: dict[str, Any] = TINY if tiny else {}
     shallow = partial(build, length=length, layers=1 if tiny else 2, **sizes)
     deep = partial(build, length=length, layers=1 if tiny else 12, **sizes)
 

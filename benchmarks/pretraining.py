@@ -6,6 +6,7 @@ import json
 import resource
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -44,7 +45,7 @@ def masking(tokenizer: Any, corpus: str) -> None:
     )
     ours = WholeWordMaskingCollator(tokenizer, seed=0)
     needed = [{name: row[name] for name in ("input_ids", "offset_mapping")} for row in rows]
-    work = {
+    work: dict[str, Callable[[], object]] = {
         "stock": lambda: stock([dict(row) for row in needed]),
         "ours": partial(ours, [{"input_ids": row["input_ids"]} for row in rows]),
     }

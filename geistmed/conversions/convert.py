@@ -183,8 +183,8 @@ def _build(config: Any, auto_class: str, weights: Weights) -> Any:
     if OFFSETS in weights:
         weights[OFFSETS] = _lengthen(weights[OFFSETS], config)
     for path, module in model.named_modules():
-        if isinstance(module, StartsAtZero):
-            for name, parameter in module.named_parameters(path, recurse=False):
+        for name, parameter in module.named_parameters(path, recurse=False):
+            if isinstance(module, StartsAtZero):
                 weights.setdefault(prefix + name, torch.zeros(parameter.shape))
     # Strict, so that nothing is left random and nothing trained is left out.
     own = {key.removeprefix(prefix): value for key, value in weights.items()}

@@ -115,7 +115,7 @@ class WordBoundaries:
         starts[1:] = ~self.joins[self.last[ids[:-1]], self.first[ids[1:]]]
         if self.pieces:
             partial = self.is_partial[ids]
-            for place in np.flatnonzero(partial[:-1] | partial[1:]) + 1:
+            for place in (np.flatnonzero(partial[:-1] | partial[1:]) + 1).tolist():
                 starts[place] = self._starts_by_bytes(ids, place)
         return starts
 
