@@ -29,7 +29,7 @@ class NoAttention(SelfAttention):
 
 
 class Limit(longformer.GeistmedLongformerModel):
-    attention_class: Any = NoAttention
+    attention_class = NoAttention  # type: ignore[assignment]
 
 
 def build(name: str, length: int, layers: int, **sizes: int) -> torch.nn.Module:

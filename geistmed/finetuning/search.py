@@ -82,11 +82,11 @@ def search(settings: SearchSettings) -> SearchResult:
     choice = Choice(winner.lr, winner.batch_size, winner.warmup, space.epochs, settings.seed)
     seeds.run(choice, space.metric)
 
-    _write_trials(out, space.metric, trials)
     ranges = {"lr": space.rates, "batch_size": space.batch_sizes, "warmup": space.warmups}
     told = {"search_metric": space.metric, "trials": len(trials), "best_trial": winner.number}
     told |= {f"searched_{name}": list(own) for name, own in ranges.items() if len(set(own)) > 1}
     kept = seeds.save(searched | told, sum(trial.seconds for trial in trials))
+    _write_trials(out, space.metric, trials)
     clear(out)
     return SearchResult._of(experiment, out, kept, trials)
 

@@ -90,6 +90,16 @@ RECIPES = {
 }
 
 
+def _as_meant(value: Any) -> Any:
+    """`1e5` is a whole number, `"1e-4"` a number, and `"LAMB"` the same as `"lamb"`."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return value.strip().lower()
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def load_recipe(name: PathLike) -> Recipe:
     """A built-in recipe, or a TOML or JSON file, whose missing keys are the default recipe's."""
     if isinstance(name, str) and name.lower() in RECIPES:
@@ -104,12 +114,11 @@ def load_recipe(name: PathLike) -> Recipe:
         raise GeistmedError(
             f"{file} is no recipe in UTF-8 TOML or JSON: {error}. `geistmed recipe` prints one."
         ) from error
-    given = {
-        key.lower().replace("-", "_"): value.lower() if isinstance(value, str) else value
-        for key, value in given.items()
-    }
-    if given.pop("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise GeistmedError(f"{file} has a format version past {FORMAT_VERSION}. Upgrade geistmed.")
+    given = {key.strip().lower().replace("-", "_"): _as_meant(x) for key, x in given.items()}
+    if not given:
+        raise GeistmedError(f"{file} is empty. `geistmed recipe` prints a recipe to start from.")
+    if (version := given.pop("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise GeistmedError(f"{file} has the unknown format version {version}. Upgrade geistmed.")
     known = [key.name for key in fields(Recipe)]
     if unknown := given.keys() - known:
         raise GeistmedError(

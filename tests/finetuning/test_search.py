@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from geistmed.errors import GeistmedError
+from geistmed.errors import DivergedError, GeistmedError
 from geistmed.finetuning.experiment import Experiment, Outcome
 from geistmed.finetuning.search import SearchSettings, search
 from tests import tiny
@@ -156,7 +156,7 @@ def test_the_geistbert_grid(settings, landscape):
 def test_trials_maximize_are_pruned_and_outlive_a_divergence(settings, landscape):
     def score(choice):
         if len(runs) == 2:
-            raise GeistmedError("Training diverged at step 3")
+            raise DivergedError("Training diverged at step 3")
         return choice.warmup if len(runs) < 7 else 0.0
 
     runs = landscape(score)

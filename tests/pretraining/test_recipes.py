@@ -22,8 +22,8 @@ def test_a_printed_recipe_reads_back(name, cli, tmp_path):
 
 
 def test_keys_may_be_typed_like_flags(tmp_path):
-    (tmp_path / "a.toml").write_text('Batch-Size = 4\n\noptimizer = "LAMB"\n')
-    assert load_recipe(tmp_path / "a.toml") == Recipe(batch_size=4, optimizer="lamb")
+    (tmp_path / "a.toml").write_text('Batch-Size = 4e3\n\noptimizer = "LAMB"\nlr = "1e-4"')
+    assert load_recipe(tmp_path / "a.toml") == Recipe(batch_size=4000, optimizer="lamb", lr=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_keys_may_be_typed_like_flags(tmp_path):
         ("lr = -1", "lr must be a number above 0"),
         ("steps = 1.5", "steps must be a whole number"),
         ("\nlr = 0,1", "line 2"),
+        ("", "is empty"),
         ("format_version = 2", "Upgrade"),
     ],
 )
