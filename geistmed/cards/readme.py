@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub import CardData, RepoCard, metadata_load
+from huggingface_hub import CardData, RepoCard
 
 from geistmed.errors import GeistmedError
 
@@ -43,8 +43,10 @@ class Readme:
         if not file.exists():
             return cls()
         try:
-            text, metadata = file.read_text("utf-8-sig"), metadata_load(file)
-            body = text if metadata is None else RepoCard(text).text
+            body, metadata = file.read_text("utf-8-sig"), {}
+            if body.lstrip().startswith("---"):
+                card = RepoCard(body)
+                body, metadata = card.text, card.data.to_dict()
         except UnicodeDecodeError:
             raise GeistmedError(f"{file} must be saved as UTF-8.") from None
         except (ValueError, TypeError, yaml.YAMLError) as error:
@@ -53,7 +55,7 @@ class Readme:
         mark = MARKED.search(body)
         entries, lines = mark.groups() if mark else ("", "")
         body = MARKED.sub("", body).strip("\n")
-        return cls(metadata or {}, body.split("\n") if body else [], entries.split(), lines.split())
+        return cls(metadata, body.split("\n") if body else [], entries.split(), lines.split())
 
     def rewritten(self, metadata: dict[str, Any], body: str, overrule: Sequence[str] = ()) -> str:
         """The new file, with the user's changes to all but the metadata keys in `overrule`."""
