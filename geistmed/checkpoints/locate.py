@@ -1,12 +1,15 @@
 """A folder or a Hub id -> files on this machine."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import is_offline_mode, snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
+    HfHubHTTPError,
     HFValidationError,
     HTTPError,
     RepositoryNotFoundError,
@@ -47,7 +50,7 @@ def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
     small = SMALL_FILES + FOR_A_COPY if code else SMALL_FILES
     try:
         for pattern in WEIGHTS:
-            snapshot = snapshot_download(
+            snapshot = _download(
                 hub_id,
                 revision=revision or None,
                 allow_patterns=[*small, pattern] if weights else small,
@@ -59,6 +62,17 @@ def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
     except (OSError, HTTPError, HFValidationError) as error:
         raise GeistmedError(f"{given} is not a folder here. {_explain(error, hub_id)}") from error
     return Located(given, folder, hub_id, folder.name)
+
+
+def _download(hub_id: str, **options: Any) -> Any:
+    try:
+        return snapshot_download(hub_id, **options)
+    except HfHubHTTPError:
+        raise
+    except HTTPError:  # a proxy's refusal or a dropped line, on which the client skips its cache
+        with suppress(OSError):
+            return snapshot_download(hub_id, local_files_only=True, **options)
+        raise
 
 
 def _explain(error: BaseException, hub_id: str) -> str:
