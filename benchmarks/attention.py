@@ -87,16 +87,18 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["long", "short", "scaling"])
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--few", action="store_true", help="only the Longformers and the limit")
     options = parser.parse_args()
+    names = (OURS[0], "stock Longformer", "limit") if options.few else ALL
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     print(f"{describe_machine()}; {options.layers} layers of base width, fp32")
     if "long" in options.parts:
-        compare(ALL, 1, 8192, False, options)
-        compare(ALL, 1, 4096, True, options)
+        compare(names, 1, 8192, False, options)
+        compare(names, 1, 4096, True, options)
     if "short" in options.parts:
-        compare(ALL, 8, 32, False, options)
-        compare(ALL, 8, 32, True, options)
+        compare(names, 8, 32, False, options)
+        compare(names, 8, 32, True, options)
     if "scaling" in options.parts:
         options.rounds = 1
         for train in (False, True):

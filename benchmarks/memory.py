@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import resource
 import subprocess
 import sys
@@ -22,7 +23,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         # As one sentence, so that rows are filled to the last word.
         corpus, out = Path(scratch, "corpus.jsonl"), Path(scratch, "out")
-        endless = " ".join(word.strip(".!?…") for word in text.split() * 100)[:4_000_000]
+        endless = " ".join(re.findall(r"\w+", text) * 100)[:4_000_000]
         corpus.write_text(json.dumps({"text": endless}))
         # The second step is the first that meets the optimizer's state.
         command = ["pretrain", options.model, corpus, "--out", out, "--steps", "2"]
@@ -31,6 +32,8 @@ def main() -> None:
         tokens = json.loads((out / "geistmed.json").read_bytes())["steps"][-1]["metrics"][
             "tokens_seen"
         ]
+    if tokens < 0.99 * 2 * LENGTH:
+        raise SystemExit(f"The rows were not full ({tokens:,} tokens). Give a longer document.")
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9  # Linux counts KiB
     print(f"Two steps, {tokens:,} tokens in all: peak memory {peak:.1f} GB")
 

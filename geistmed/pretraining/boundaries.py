@@ -112,7 +112,8 @@ class WordBoundaries:
     def starts(self, ids: np.ndarray) -> np.ndarray:
         """For a run of ids, whether each begins a word."""
         starts = np.ones(len(ids), dtype=bool)
-        starts[1:] = ~self.joins[self.last[ids[:-1]], self.first[ids[1:]]]
+        pairs = self.last.take(ids[:-1]) * len(self.joins) + self.first.take(ids[1:])
+        starts[1:] = ~self.joins.take(pairs)
         if self.pieces:
             partial = self.is_partial[ids]
             for place in (np.flatnonzero(partial[:-1] | partial[1:]) + 1).tolist():

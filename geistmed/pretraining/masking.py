@@ -38,12 +38,18 @@ class Masker:
         ids = batch["input_ids"].numpy()  # (rows, width)
         starts = self.boundaries.starts(ids.ravel()).reshape(ids.shape)
         starts[:, :1] = True
-        maskable = ~self.boundaries.is_special[ids] & batch["attention_mask"].numpy().astype(bool)
+        maskable = ~self.boundaries.is_special.take(ids) & batch["attention_mask"].numpy().astype(
+            bool
+        )
         places = np.flatnonzero(maskable)
         # Words are numbered through the batch, without those that hold nothing to mask.
-        begins = np.diff(starts.ravel().cumsum()[places], prepend=0) > 0
-        word = begins.cumsum() - 1
-        bounds = np.searchsorted(places[begins], np.arange(len(ids) + 1) * ids.shape[1]).tolist()
+        number = starts.ravel().cumsum(dtype=np.int32).take(places)
+        begins = np.ones(len(places), dtype=bool)
+        begins[1:] = number[1:] != number[:-1]
+        word = begins.cumsum(dtype=np.int32) - 1
+        bounds = np.searchsorted(
+            places.compress(begins), np.arange(len(ids) + 1) * ids.shape[1]
+        ).tolist()
 
         counts = [
             int(self.probability * (stop - start) + random.random())
@@ -53,14 +59,14 @@ class Masker:
             counts[randoms[0].choice(np.flatnonzero(np.diff(bounds[: ensure + 1])))] = 1
         draw = np.full(bounds[-1], np.nan)  # for each chosen word, what happens to it
         for start, stop, count, random in zip(bounds, bounds[1:], counts, randoms, strict=False):
-            draw[start + random.choice(stop - start, count, replace=False)] = random.random(count)
-        draw = draw[word]
+            draw[start:stop][random.choice(stop - start, count, False)] = random.random(count)
+        picked = np.flatnonzero(~np.isnan(draw).take(word))
+        chosen, draw = places[picked], draw[word[picked]]
 
         labels, inputs = np.full(ids.size, IGNORE), ids.flatten()
-        chosen = places[~np.isnan(draw)]
         labels[chosen] = inputs[chosen]
-        inputs[places[draw < MASKED]] = self.mask_id
-        replaced = places[(draw >= MASKED) & (draw < REPLACED)]
+        inputs[chosen[draw < MASKED]] = self.mask_id
+        replaced = chosen[(draw >= MASKED) & (draw < REPLACED)]
         sizes = np.bincount(replaced // ids.shape[1], minlength=len(ids))
         uniform = np.concatenate([r.random(size) for r, size in zip(randoms, sizes, strict=True)])
         inputs[replaced] = self.ordinary[(uniform * len(self.ordinary)).astype(int)]
@@ -106,7 +112,7 @@ class WholeWordMaskingCollator:
             if name in fields[0]:
                 batch[name] = pad_rows([row[name] for row in fields], 0)
         if "attention_mask" not in fields[0] and self.tokenizer.pad_token_id is not None:
-            batch["attention_mask"] *= batch["input_ids"] != self._masker.pad_id
+            batch["attention_mask"].numpy()[batch["input_ids"].numpy() == self._masker.pad_id] = 0
         return self._masker.mask(batch, [self._random(batch)] * len(rows), ensure=len(rows))
 
     def _random(self, batch: Batch) -> np.random.Generator:
