@@ -14,7 +14,7 @@ def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], value: int) -> Tensor:
     padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
     for target, row in zip(padded, rows, strict=True):
         if isinstance(row, list):  # more than twice as fast as NumPy's conversion
-            struct.pack_into(f"{len(row)}q", target, 0, *row)
+            struct.pack_into(f"{len(row)}q", target.data, 0, *row)
         else:
             target[: len(row)] = row
     return torch.from_numpy(padded)
