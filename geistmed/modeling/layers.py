@@ -1,11 +1,16 @@
 """BERT's layers, under BERT's parameter names, on packed tokens."""
 
+import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Plan, SelfAttention
 from .configuration import LongConfig
+
+# A CPU's allocator hands tensors of 32 MB or more back to the system, and faults their pages in
+# again in the next layer. The feed-forward tensors of this many tokens stay well below that.
+CPU_PIECE = 1024
 
 
 class StartsAtZero:
@@ -81,6 +86,14 @@ class EncoderLayer(GradientCheckpointingLayer):
 
     def forward(self, hidden: Tensor, plan: Plan) -> Tensor:
         hidden = self.attention(hidden, plan)
+        # Training keeps the tensors anyway, and a compiler plans memory by itself.
+        whole = torch.is_grad_enabled() or torch.compiler.is_compiling() or not hidden.is_cpu
+        if whole or len(hidden) <= CPU_PIECE:
+            return self._feed_forward(hidden)
+        pieces = hidden.tensor_split(-(-len(hidden) // CPU_PIECE))
+        return torch.cat([self._feed_forward(piece) for piece in pieces])
+
+    def _feed_forward(self, hidden: Tensor) -> Tensor:
         return self.output(self.intermediate(hidden), hidden)
 
 

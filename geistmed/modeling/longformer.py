@@ -82,7 +82,9 @@ class LongformerAttention(SelfAttention):
                 asking, key.transpose(1, 2), value.transpose(1, 2), self.dropout
             )
         answer = answer.transpose(1, 2).flatten(0, 1)[shared.slot]  # (all globals, heads, dim)
-        return context.index_put((shared.token,), answer.to(context.dtype))
+        # Only the backward pass needs the window's result as it was.
+        put = context.index_put if context.requires_grad else context.index_put_
+        return put((shared.token,), answer.to(context.dtype))
 
     def _can_fold(self, count: int) -> bool:
         """A LoRA or int8 wrapper is more than its weight matrix, and must be called."""

@@ -1,4 +1,4 @@
-"""Sliding-window attention, with global keys, as one fused call."""
+"""Sliding-window attention, with global keys, through the fused kernel."""
 
 from typing import Any
 
@@ -92,6 +92,13 @@ class WindowAttention:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         """All (tokens, heads, dim)."""
+        if not query.is_cpu or torch.compiler.is_compiling():
+            return self._attend(query, key, value, dropout)
+        # One head's keys stay in a CPU's cache from block to block, and need no fresh pages.
+        heads = zip(*(x.split(1, dim=1) for x in (query, key, value)), strict=True)
+        return torch.cat([self._attend(q, k, v, dropout) for q, k, v in heads], dim=1)
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         query = self.blocks.spread(query).transpose(1, 2)  # (blocks, heads, block, dim)
         context = scaled_dot_product_attention(
             query, self._neighbours(key), self._neighbours(value), self.mask, dropout

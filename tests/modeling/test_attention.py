@@ -147,6 +147,18 @@ def test_the_layers_never_wait_for_the_device(family):
 
 
 @both_families
+def test_inference_in_pieces_equals_the_pass_that_training_takes(family, monkeypatch):
+    monkeypatch.setattr("geistmed.modeling.layers.CPU_PIECE", 40)
+    model, inputs, seen = build(family, num_hidden_layers=1), batch([3, 100, 9, 41]), []
+    dense = model.encoder.layer[0].intermediate
+    dense.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
+    whole = model(**inputs).last_hidden_state
+    with torch.no_grad():
+        assert_close(model(**inputs).last_hidden_state, whole)
+    assert seen == [153, 39, 38, 38, 38]
+
+
+@both_families
 def test_compiling_changes_nothing_and_leaves_the_layers_in_one_graph(family):
     model, graphs = build(family, num_hidden_layers=1), []
 
