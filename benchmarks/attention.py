@@ -3,18 +3,20 @@
 import argparse
 from collections.abc import Callable, Sequence
 from functools import partial
+from statistics import median
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
 
-from benchmarks.measure import best_times, describe_machine, working_memory
+from benchmarks.measure import all_times, describe_machine, describe_ratio, working_memory
 from geistmed.modeling import longformer, nystromformer
 from geistmed.modeling.attention import Plan, SelfAttention
 
 OURS = ("our Longformer", "our Nyströmformer")
-ALL = (*OURS, "stock Longformer", "stock Nyströmformer", "source, full attention", "limit")
+FEW = ("limit", *OURS, "stock Longformer")
+ALL = (*FEW, "stock Nyströmformer", "source, full attention")
 
 
 class NoAttention(SelfAttention):
@@ -73,13 +75,15 @@ def compare(names: Sequence[str], rows: int, length: int, train: bool, options: 
         work[name] = partial(step, build(name, length, options.layers).train(train), inputs, train)
     memory = {name: working_memory(run) for name, run in work.items()}  # also the warm-up
     slow = {name: work.pop(name) for name in names if length <= 512 and name == "stock Longformer"}
-    seconds = best_times(work, options.rounds * (10 if length <= 512 else 1)) | best_times(slow, 1)
+    seconds = all_times(work, options.rounds * (10 if length <= 512 else 1)) | all_times(slow, 1)
 
     print(f"\n{'Training step' if train else 'Inference'}, {rows} x {length:,}\n")
-    print("| model | seconds | x our Longformer | MB | x our Longformer |\n|---|---|---|---|---|")
+    bases = [name for name in (OURS[0], "limit") if name in names]
+    print(f"| model | median seconds | {' | '.join(f'x {base}' for base in bases)} | MB |")
+    print("|---" * (len(bases) + 3) + "|")
     for name in names:
-        time, size = seconds[name] / seconds[OURS[0]], memory[name] / memory[OURS[0]]
-        print(f"| {name} | {seconds[name]:.3f} | {time:.2f} | {memory[name]:.0f} | {size:.2f} |")
+        ratios = " | ".join(describe_ratio(seconds[name], seconds[base]) for base in bases)
+        print(f"| {name} | {median(seconds[name]):.3f} | {ratios} | {memory[name]:.0f} |")
 
 
 def main() -> None:
@@ -87,9 +91,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["long", "short", "scaling"])
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--few", action="store_true", help="only the Longformers and the limit")
+    parser.add_argument("--few", action="store_true", help="ours, stock Longformer and the limit")
     options = parser.parse_args()
-    names = (OURS[0], "stock Longformer", "limit") if options.few else ALL
+    names = FEW if options.few else ALL
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     print(f"{describe_machine()}; {options.layers} layers of base width, fp32")

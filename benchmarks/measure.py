@@ -3,8 +3,9 @@
 import os
 import platform
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
+from statistics import median
 
 import torch
 import transformers
@@ -18,15 +19,25 @@ def describe_machine() -> str:
     )
 
 
-def best_times(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The least seconds for each piece of work. They take turns, so that noise hits all alike."""
-    best = dict.fromkeys(work, float("inf"))
+def all_times(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """Each round's seconds for each piece of work. They take turns, so noise hits all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in work}
     for _ in range(rounds):
         for name, run in work.items():
             start = time.perf_counter()
             run()
-            best[name] = min(best[name], time.perf_counter() - start)
-    return best
+            seconds[name].append(time.perf_counter() - start)
+    return seconds
+
+
+def best_times(work: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    return {name: min(seconds) for name, seconds in all_times(work, rounds).items()}
+
+
+def describe_ratio(above: Sequence[float], below: Sequence[float]) -> str:
+    """The median and the range of the rounds' own ratios, which a drifting machine moves least."""
+    ratios = [one / other for one, other in zip(above, below, strict=False)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def working_memory(run: Callable[[], object]) -> float:

@@ -3,11 +3,12 @@
 import argparse
 import warnings
 from functools import partial
+from statistics import median
 
 import torch
 import transformers
 
-from benchmarks.measure import best_times, describe_machine
+from benchmarks.measure import all_times, describe_machine, describe_ratio
 from geistmed import Document, Predictor, plugins
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.models import load_config, load_model
@@ -53,7 +54,7 @@ def main() -> None:
     parser.add_argument("model", help="a Longformer, fine-tuned for entities")
     parser.add_argument("data")
     parser.add_argument("--source", default="deepset/gbert-base")
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
     gold = list(read_documents(options.data, task="ner"))
@@ -67,16 +68,17 @@ def main() -> None:
         found[name] = list(predictors[name].stream(texts))
 
     work = {"stock pipeline": partial(stock_pipeline(options.source, options.model), texts)}
-    seconds = best_times(work | {name: partial(run, name) for name in predictors}, options.rounds)
+    seconds = all_times(work | {name: partial(run, name) for name in predictors}, options.rounds)
     print(f"{describe_machine()}; {len(texts)} documents\n")
-    print("| | seconds | x as fast as stock | F1 |\n|---|---|---|---|")
+    print("| | median seconds | x as fast as stock | F1 |\n|---|---|---|---|")
     for name, spent in seconds.items():
         f1 = (
             f"{plugins.load('tasks', 'ner').score(gold, found[name])['f1']:.3f}"
             if name in found
             else ""
         )
-        print(f"| {name} | {spent:.1f} | {seconds['stock pipeline'] / spent:.2f} | {f1} |")
+        speed = describe_ratio(seconds["stock pipeline"], spent)
+        print(f"| {name} | {median(spent):.1f} | {speed} | {f1} |")
 
 
 if __name__ == "__main__":
