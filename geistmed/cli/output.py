@@ -20,16 +20,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from geistmed import progress
+from geistmed.processes import process_rank
 
 # Seconds between progress lines where stderr is a file, such as a cluster's log.
 LOG_INTERVAL = 30
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
-
-
-def _is_first_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -39,7 +36,7 @@ def plain(value: object, style: str = "") -> Text:
 
 
 def say(line: str | Text) -> None:
-    if _is_first_process():
+    if process_rank() == 0:
         stdout.print(line if isinstance(line, Text) else plain(line), soft_wrap=True)
 
 
@@ -55,14 +52,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in cells:
         grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    if _is_first_process():
+    if process_rank() == 0:
         (stdout if stdout.is_terminal else Console(width=200)).print(grid)
 
 
 def say_json(result: Any) -> None:
     """A command's result, a dataclass or a dict, as one JSON object."""
     fields = result if isinstance(result, dict) else dataclasses.asdict(result)
-    if _is_first_process():
+    if process_rank() == 0:
         print(json.dumps(fields, default=os.fspath, allow_nan=False))
 
 
@@ -126,7 +123,7 @@ def reporting() -> Iterator[None]:
     log, handler = logging.getLogger("geistmed"), _Notices()
     level = log.level
     wrapt.register_post_import_hook(_hide_bars, "transformers.utils.logging")
-    if _is_first_process():
+    if process_rank() == 0:
         progress.display = _bar if sys.stderr.isatty() else _lines
         log.setLevel(logging.INFO)
     else:

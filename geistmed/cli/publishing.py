@@ -13,6 +13,7 @@ from typer import Argument, Context, Option, Typer
 from geistmed.cli import options, output
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
+from geistmed.processes import process_rank
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +28,7 @@ Push = Annotated[
 @contextmanager
 def pushing(repo_id: str | None, out: PathLike) -> Iterator[None]:
     """For `--push`: check the login and the repo now, and push `out` if the body succeeds."""
-    if repo_id is None or os.environ.get("RANK", "0") != "0":
+    if repo_id is None or process_rank() != 0:
         yield
         return
     from geistmed.cards.hub import check_target

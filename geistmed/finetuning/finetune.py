@@ -8,8 +8,8 @@ from geistmed.finetuning.experiment import Experiment, Outcome
 from geistmed.finetuning.seeds import Seeds
 from geistmed.finetuning.settings import FinetuneSettings
 from geistmed.finetuning.workspace import check_out, clear
+from geistmed.processes import process_rank
 from geistmed.tasks.task import Metrics
-from geistmed.training.hardware import process_rank
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,12 @@ from accelerate.utils import gather_object
 from geistmed import progress
 from geistmed.data.document import Document
 from geistmed.errors import DivergedError
+from geistmed.grouping import groups_of
+from geistmed.processes import process_count, process_rank
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 from geistmed.training.batches import Batch, model_inputs, pad_rows
-from geistmed.training.hardware import (
-    PASS_TOKENS,
-    Hardware,
-    explain_out_of_memory,
-    process_count,
-    process_rank,
-)
+from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
 
 # Windows are sorted by length within this many passes' worth of documents.
 LOOK_AHEAD = 8
@@ -39,7 +35,7 @@ def compute_logits(
 ) -> Iterator[tuple[Encoded, list[np.ndarray]]]:
     """Each document with the logits of its windows, in the order given and in bounded memory."""
     budget = PASS_TOKENS[hardware.kind]
-    for chunk in _chunks(documents, LOOK_AHEAD * budget):
+    for chunk in groups_of(documents, _tokens, LOOK_AHEAD * budget):
         windows = [window for encoded in chunk for window in encoded.windows]
         logits: dict[int, np.ndarray] = {}
         for group in _passes([len(window.input_ids) for window in windows], budget):
@@ -87,17 +83,8 @@ def _run(model: Any, batch: Batch, hardware: Hardware) -> np.ndarray:
     return logits
 
 
-def _chunks(documents: Iterable[Encoded], tokens: int) -> Iterator[list[Encoded]]:
-    chunk: list[Encoded] = []
-    size = 0
-    for encoded in documents:
-        chunk.append(encoded)
-        size += sum(len(window.input_ids) for window in encoded.windows)
-        if size >= tokens:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+def _tokens(encoded: Encoded) -> int:
+    return sum(len(window.input_ids) for window in encoded.windows)
 
 
 def _passes(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:

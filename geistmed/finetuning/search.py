@@ -15,7 +15,7 @@ from geistmed.finetuning.spaces import GRIDS, Space
 from geistmed.finetuning.study import Trial, open_study
 from geistmed.finetuning.workspace import check_out, clear
 from geistmed.outputs import staged_file
-from geistmed.training.hardware import process_count
+from geistmed.processes import process_count
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any
 from geistmed.finetuning.experiment import Experiment, Outcome
 from geistmed.finetuning.settings import Choice
 from geistmed.finetuning.workspace import Workspace
+from geistmed.processes import process_rank
 from geistmed.tasks.task import Metrics, averages
-from geistmed.training.hardware import process_rank
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.job import trained_weights
 from geistmed.outputs import PathLike, check_folder, staged_file
-from geistmed.training.checkpoints import Checkpoints, check_output
-from geistmed.training.hardware import process_rank
+from geistmed.processes import process_rank
+from geistmed.training.checkpoints import START_ANEW, Checkpoints, check_identity, check_output
 from geistmed.training.settings import TrainingSettings
 
 FOLDER = "unfinished-runs"
@@ -28,7 +28,7 @@ def check_out(out: PathLike, settings: TrainingSettings, several: bool) -> Path:
     if has_other and settings.resume:
         raise GeistmedError(
             f"{folder} holds the unfinished work of another kind of command. Repeat the original "
-            "command, or start anew with --overwrite and no --resume."
+            f"command, or {START_ANEW}"
         )
     if not has_runs:
         return check_output(folder, settings)
@@ -60,26 +60,16 @@ class Workspace:
             self._read()
 
     def _read(self) -> None:
-        anew = "start anew with --overwrite and no --resume."
         try:
             stored = json.loads((self.folder / STATE).read_bytes())
             is_newer = stored["format_version"] > FORMAT_VERSION
             if not is_newer:
                 before, self.finished = stored["identity"], stored["finished"]
         except (ValueError, KeyError, TypeError) as error:
-            raise GeistmedError(f"{self.folder / STATE} is damaged: {anew}") from error
+            raise GeistmedError(f"{self.folder / STATE} is damaged: {START_ANEW}") from error
         if is_newer:
             raise GeistmedError(f"{self.folder} was written by a newer geistmed. Upgrade it.")
-        changes = [
-            f"{name} was {before.get(name)}, and is now {self.identity.get(name)}"
-            for name in before | self.identity
-            if before.get(name) != self.identity.get(name)
-        ]
-        if changes:
-            raise GeistmedError(
-                f"{self.folder} belongs to runs with other data or settings: "
-                f"{'; '.join(changes)}. Repeat the original command, or {anew}"
-            )
+        check_identity(self.folder, before, self.identity)
 
     def write(self) -> None:
         if process_rank() == 0:

@@ -12,6 +12,7 @@ import numpy as np
 
 from geistmed.data.sentences import sentence_starts
 from geistmed.errors import GeistmedError
+from geistmed.grouping import groups_of
 from geistmed.pretraining.boundaries import WordBoundaries
 from geistmed.tasks.encoding import PlainTokenizer
 
@@ -26,18 +27,6 @@ class Counts:
     words: int = 0
     tokens: int = 0  # without start and end tokens
     rows: int = 0
-
-
-def _chunks(texts: Iterable[str]) -> Iterator[list[str]]:
-    chunk: list[str] = []
-    size = 0
-    for text in texts:
-        chunk.append(text)
-        size += len(text)
-        if size >= CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    yield chunk
 
 
 class Packer:
@@ -72,7 +61,7 @@ class Packer:
         self, texts: Iterable[str], counts: Counts
     ) -> Iterator[tuple[list[int], list[int]]]:
         """Each document's ids, and the tokens at which its sentences start."""
-        for chunk in _chunks(texts):
+        for chunk in groups_of(texts, len, CHUNK_CHARACTERS):
             for text, (ids, offsets) in zip(chunk, self.tokenize(chunk), strict=True):
                 counts.documents += 1
                 counts.words += len(WORD.findall(text))

@@ -23,8 +23,9 @@ from geistmed.pretraining.masking import Masker
 from geistmed.pretraining.packing import Packer
 from geistmed.pretraining.settings import PretrainSettings
 from geistmed.pretraining.starting import load_masked_model, new_masked_model
+from geistmed.processes import process_rank
 from geistmed.training.checkpoints import Checkpoints, check_output
-from geistmed.training.hardware import Hardware, process_rank
+from geistmed.training.hardware import Hardware
 from geistmed.training.job import Schedule
 from geistmed.training.loop import train
 from geistmed.training.lora import add_lora, save_adapter
@@ -171,6 +172,8 @@ def _plan(
 
     # Up to 20 points for the plot, as long as they take under a tenth of the time.
     tokens = sum(map(len, data.validation))
-    every = max(-(-steps // 20), -(-3 * tokens // (batch_size * length)))
+    # Whole documents seldom fill a row.
+    row_tokens = sum(source.counts.tokens for source in data.training) // rows if rows else length
+    every = max(-(-steps // 20), -(-3 * tokens // (batch_size * max(row_tokens, 1))))
     warmup = recipe.warmup_steps or 0
     return recipe, Schedule(steps, warmup, batch_size, length, every, recipe.decay_power)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from geistmed.data.reading import ReadSettings, read_corpus
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
-from geistmed.tasks.encoding import MAX_CHARACTERS
+from geistmed.tasks.encoding import check_text
 
 VALIDATION_SHARE = 0.05
 VALIDATION_CHARACTERS = 150_000  # about 32,000 tokens: a minute for a base model on two cores
@@ -16,12 +16,8 @@ VALIDATION_CHARACTERS = 150_000  # about 32,000 tokens: a minute for a base mode
 
 def read_texts(source: PathLike, settings: ReadSettings) -> Iterator[str]:
     for document in read_corpus(source, settings):
+        check_text(document)
         text = "\n\n".join(filter(None, (document.text, document.text_pair)))
-        if len(text) > MAX_CHARACTERS:
-            raise GeistmedError(
-                f"{document.origin or source}: the document has {len(text):,} characters, and "
-                f"the limit is {MAX_CHARACTERS:,}. Split it into several."
-            )
         if text and not text.isspace():
             yield text
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
+from geistmed.grouping import groups_of
 from geistmed.tasks.encoding import PlainTokenizer, check_text
 from geistmed.tokenization.words import word_spans
 
@@ -52,19 +53,6 @@ class Batch:
         self.edges = np.cumsum([0, *(len(text) + 1 for text in self.texts)])
         self.starts, self.ends = word_spans(self.joined)
         self.words = np.diff(np.searchsorted(self.starts, self.edges))
-
-
-def _batches(texts: Iterable[str]) -> Iterator[Batch]:
-    held: list[str] = []
-    size = 0
-    for text in texts:
-        held.append(text)
-        size += len(text) + 1
-        if size >= BATCH_CHARACTERS:
-            yield Batch(held)
-            held, size = [], 0
-    if held:
-        yield Batch(held)
 
 
 class Meter:
@@ -156,7 +144,7 @@ def checked_texts(documents: Iterable[Document]) -> Iterator[str]:
 
 def measure(meters: Sequence[Meter], corpus: str, texts: Iterable[str]) -> None:
     """Show one corpus to all meters, in one pass."""
-    for batch in _batches(texts):
+    for batch in map(Batch, groups_of(texts, lambda text: len(text) + 1, BATCH_CHARACTERS)):
         for meter in meters:
             meter.add(corpus, batch)
     if not meters[0].words[corpus]:

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 MARKER = "geistmed-checkpoint.json"
 FORMAT_VERSION = 1
 KEEP = 2
+START_ANEW = "start anew with --overwrite and no --resume."
 
 
 def _folders(out: Path) -> list[Path]:
@@ -40,6 +41,20 @@ def check_output(out: PathLike, settings: TrainingSettings) -> Path:
     return check_folder(folder, settings.overwrite or bool(_folders(folder)))
 
 
+def check_identity(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """Refuse to resume work that was begun with other data or settings."""
+    changes = [
+        f"{name} was {before.get(name)}, and is now {now.get(name)}"
+        for name in before | now
+        if before.get(name) != now.get(name)
+    ]
+    if changes:
+        raise GeistmedError(
+            f"{folder} belongs to a run with other data or settings: {'; '.join(changes)}. "
+            f"Repeat the original command, or {START_ANEW}"
+        )
+
+
 class Checkpoints:
     """`identity` is all that decides the result: settings, and fingerprints of data and model."""
 
@@ -55,16 +70,9 @@ class Checkpoints:
         stored = json.loads((whole[-1] / MARKER).read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise GeistmedError(f"{whole[-1]} was written by a newer geistmed. Upgrade to resume.")
-        changes = [
-            f"{name} was {before}, and is now {self.identity.get(name)}"
-            for name, before in stored["identity"].items()
-            if before != self.identity.get(name)
-        ]
-        if changes:
-            raise GeistmedError(
-                f"{whole[-1]} belongs to a run with other data or settings: {'; '.join(changes)}. "
-                "Repeat the original command, or start anew with --overwrite and no --resume."
-            )
+        # Only the stored keys, so that a later release may add some.
+        now = {name: self.identity.get(name) for name in stored["identity"]}
+        check_identity(whole[-1], stored["identity"], now)
         return whole[-1], stored["state"]
 
     def seal(self, folder: Path, state: dict[str, Any]) -> None:

@@ -11,20 +11,13 @@ import torch
 
 from geistmed.cards.history import describe_cpu
 from geistmed.errors import GeistmedError
+from geistmed.processes import process_count
 
 # More tokens in one pass buy a CPU no speed, only memory.
 PASS_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 # A CPU shares its memory, and a container's limit does not show. With this, a base model trains
 # within 8 GB at any length up to 8,192.
 MAX_CPU_TOKENS = 3072
-
-
-def process_rank() -> int:
-    return int(os.environ.get("RANK", 0))
-
-
-def process_count() -> int:
-    return int(os.environ.get("WORLD_SIZE", 1))
 
 
 @dataclass(frozen=True)

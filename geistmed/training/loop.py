@@ -16,15 +16,10 @@ from transformers.integrations import get_available_reporting_integrations
 from geistmed.checkpoints.models import quiet_transformers
 from geistmed.errors import GeistmedError
 from geistmed.modeling.losses import IGNORE
+from geistmed.processes import process_count, process_rank
 from geistmed.training.batches import Batch
 from geistmed.training.checkpoints import Checkpoints
-from geistmed.training.hardware import (
-    PASS_TOKENS,
-    Hardware,
-    explain_out_of_memory,
-    process_count,
-    process_rank,
-)
+from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
 from geistmed.training.job import Job, Schedule
 from geistmed.training.recomputation import Recomputation
 from geistmed.training.settings import TrainingSettings

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from geistmed.training.hardware import process_count
+from geistmed.processes import process_count
 
 log = logging.getLogger(__name__)
 

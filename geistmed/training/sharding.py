@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from geistmed.errors import GeistmedError
-from geistmed.training.hardware import Hardware, process_count, process_rank
+from geistmed.processes import process_count, process_rank
+from geistmed.training.hardware import Hardware
 
 
 def launched_with_fsdp() -> bool:
