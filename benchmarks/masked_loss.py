@@ -1,8 +1,10 @@
 """Masked-token loss on long documents: read whole, against separate windows, on the same masks."""
 
 import argparse
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 
 from benchmarks.measure import describe_machine
@@ -11,7 +13,8 @@ from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.models import max_tokens
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.reading import ReadSettings
-from geistmed.pretraining.job import masked_loss
+from geistmed.modeling.losses import IGNORE
+from geistmed.pretraining.job import masked_logits
 from geistmed.pretraining.starting import load_masked_model
 from geistmed.pretraining.survey import read_texts
 from geistmed.training.batches import Batch
@@ -19,19 +22,31 @@ from geistmed.training.batches import Batch
 WINDOW = 512
 
 
-def windows(document: Batch, length: int) -> list[Batch]:
-    """Consecutive parts of a masked document, each with the start and the end token."""
-    last = document["input_ids"].shape[1] - 1
-    parts = torch.arange(1, last).split(length - 2)
-    places = [[0, *part.tolist(), last] for part in parts]
-    return [{name: value[:, own] for name, value in document.items()} for own in places]
-
-
 @torch.no_grad()
+def token_losses(
+    model: Any, document: Batch, length: int, overlap: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The places of a document's masked tokens and their losses, read in windows of `length`.
+
+    Each window has the start and the end token, and scores its half of an overlap.
+    """
+    last, room = document["labels"].shape[1] - 1, length - 2
+    starts = range(1, max(last - overlap, 2), room - overlap)
+    borders = [0, *(start + overlap // 2 for start in starts[1:]), last]
+    places, losses = [], []
+    for start, (low, high) in zip(starts, pairwise(borders), strict=True):
+        held = torch.tensor([0, *range(start, min(start + room, last)), last])
+        window = {name: value[:, held] for name, value in document.items()}
+        window["labels"][0, (held < low) | (held >= high)] = IGNORE
+        scored = window["labels"][0] != IGNORE
+        logits, labels = masked_logits(model, window), window["labels"][0, scored]
+        places.append(held[scored])
+        losses.append(torch.nn.functional.cross_entropy(logits, labels, reduction="none"))
+    return torch.cat(places).numpy(), torch.cat(losses).numpy()
+
+
 def mean_loss(model: Any, documents: list[Batch], length: int) -> float:
-    total = sum(int((document["labels"] != -100).sum()) for document in documents)
-    parts = [part for document in documents for part in windows(document, length)]
-    return sum(float(masked_loss(model, part, total)) for part in parts)
+    return float(np.concatenate([token_losses(model, x, length)[1] for x in documents]).mean())
 
 
 def main() -> None:

@@ -19,8 +19,9 @@ from geistmed.pretraining.lamb import Lamb
 from geistmed.pretraining.masking import Masker
 from geistmed.pretraining.mixing import Row, mix
 from geistmed.pretraining.recipes import Recipe
+from geistmed.processes import process_count, process_rank
 from geistmed.training.batches import Batch, model_inputs
-from geistmed.training.hardware import PASS_TOKENS, Hardware, process_count, process_rank
+from geistmed.training.hardware import PASS_TOKENS, Hardware
 from geistmed.training.job import Job, Schedule, parameter_groups
 
 log = logging.getLogger(__name__)
@@ -30,17 +31,22 @@ LOSS_MARGIN = 3.0
 MAX_LOSS = 100.0  # its exponential is still a number that JSON can hold
 
 
-def masked_loss(model: Any, batch: Batch, total: Tensor | int) -> Tensor:
-    """The summed loss over `total`. Only masked positions reach the vocabulary's matrix."""
-    inputs, labels = dict(batch), batch["labels"]
+def masked_logits(model: Any, batch: Batch) -> Tensor:
+    """(masked positions, vocabulary). No other position reaches the vocabulary's matrix."""
+    inputs, masked = dict(batch), batch["labels"] != IGNORE
     plain = getattr(model, "module", model)  # inside DDP
-    masked = labels != IGNORE
     if hasattr(plain.config, "full_attention_limit"):
-        return cross_entropy(model(**inputs, masked_only=True).logits, labels[masked], total)
+        return model(**inputs, masked_only=True).logits
     del inputs["labels"]
     decoder = plain.get_output_embeddings()
     with decoder.register_forward_pre_hook(lambda _, hidden: (hidden[0][masked],)):
-        return cross_entropy(model(**inputs).logits, labels[masked], total)
+        return model(**inputs).logits
+
+
+def masked_loss(model: Any, batch: Batch, total: Tensor | int) -> Tensor:
+    """The summed loss over `total`."""
+    labels = batch["labels"]
+    return cross_entropy(masked_logits(model, batch), labels[labels != IGNORE], total)
 
 
 @dataclass

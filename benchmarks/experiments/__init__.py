@@ -1,0 +1,1 @@
+"""Trainings that take hours. Each goes on from where it was stopped."""

@@ -1,0 +1,169 @@
+"""The long experiments, on tiny models and made-up data in the public sets' layout."""
+
+import json
+import random
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from sklearn.metrics import f1_score
+from sklearn.preprocessing import MultiLabelBinarizer
+
+from benchmarks.experiments import coding, entities, germeval, positions
+from benchmarks.experiments.difference import f1_difference
+from benchmarks.masked_loss import token_losses
+from geistmed import Document, Entity, WholeWordMaskingCollator
+from geistmed.finetuning.job import FinetuneJob
+from geistmed.tasks.encoding import DocumentEncoder
+from tests import tiny
+from tests.finetuning import toy
+
+WINDOW = ["--window", str(tiny.SOURCE_LENGTH)]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return toy.source(tmp_path_factory.mktemp("source"))
+
+
+@pytest.fixture
+def run(source, tmp_path, monkeypatch, capsys):
+    """Run an experiment on the data in `tmp_path`, and return its figures and its table."""
+    monkeypatch.setattr("geistmed.finetuning.settings.MIN_STEPS", 1)
+
+    def run(module, *options):
+        capsys.readouterr()
+        module.main([str(tmp_path), str(tmp_path / "work"), "--source", str(source), *options])
+        file = tmp_path / "work" / module.__name__.rpartition(".")[2] / "figures.json"
+        return json.loads(file.read_text())["figures"], capsys.readouterr().out
+
+    return run
+
+
+def folder(parent, name):
+    (parent / name).mkdir()
+    return parent / name
+
+
+def write_germeval(parent):
+    rng, tweets, tags = (
+        random.Random(0),
+        folder(parent, "germeval2018"),
+        folder(parent, "germeval2014"),
+    )
+    for name in ("training", "test"):
+        labels = ["OTHER\tOTHER", "OFFENSE\tINSULT", "OFFENSE\tABUSE"] * 7
+        lines = [f"{tiny.text(2, rng.random())} {n}\t{label}\n" for n, label in enumerate(labels)]
+        (tweets / f"germeval2018.{name}.txt").write_text("".join(lines), encoding="utf-8")
+    sentence = [("Frau", "O"), ("Berg", "B-PER"), ("in", "O"), ("Köln", "B-LOC")]
+    plain = "".join(f"{word} {tag}\n" for word, tag in sentence)
+    official = "".join(f"{n}\t{word}\t{tag}\tO\n" for n, (word, tag) in enumerate(sentence, 1))
+    files = {"train-outer.txt": plain, "NER-de-dev.tsv": official, "NER-de-test.tsv": official}
+    for name, text in files.items():
+        (tags / name).write_text(f"{text}\n" * 12, encoding="utf-8")
+
+
+def test_germeval_goes_on_after_a_stop_and_repeats_nothing(run, tmp_path, monkeypatch):
+    write_germeval(tmp_path)
+    loss, steps = FinetuneJob.loss, []
+
+    def stop_once(*arguments):
+        steps.append(None)
+        if len(steps) == 5:
+            signal.raise_signal(signal.SIGTERM)
+        return loss(*arguments)
+
+    monkeypatch.setattr(FinetuneJob, "loss", stop_once)
+    with pytest.raises(SystemExit):
+        run(germeval)
+    figures, table = run(germeval)
+    assert len(steps) == 3 * 19 + 12
+    assert set(figures["2018"]["test"]["per_label"]) == {"OTHER", "OFFENSE"}
+    assert "| 2014 | F1 on the outer level |" in table
+    assert run(germeval) == (figures, table)
+    assert len(steps) == 3 * 19 + 12
+    with pytest.raises(SystemExit, match="Use another folder"):
+        run(germeval, "--source", "another")
+
+
+def test_entities_are_scored_in_all_and_past_the_cut(run, tmp_path):
+    letters = folder(tmp_path, "grascco")
+    for name in ("train", "test"):
+        toy.write(letters, "ner", name, 12, length=60)
+    figures, table = run(entities, *WINDOW)
+    assert list(figures) == list(entities.WAYS)
+    assert figures["cut"]["late"]["recall"] == 0
+    supports = [
+        sum(label["support"] for label in figures["cut"][part]["per_label"].values())
+        for part in ("late", "all")
+    ]
+    assert 0 < supports[0] < supports[1]
+    assert table.count(" to ") == 5 * 2 + 4 * 2
+
+
+def test_late_entities_are_those_that_the_first_window_does_not_reach():
+    text = "ist " * 10
+    spans = tuple(Entity(4 * word, 4 * word + 3, "X") for word in range(10))
+    documents = [Document("long", text, entities=spans), Document("short", "ist", entities=())]
+    late = entities.past_the_cut(documents, DocumentEncoder(tiny.tokenizer(), 8, truncate=True))
+    assert late == [replace(documents[0], entities=spans[6:])]
+
+
+def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
+    rng, summaries = random.Random(0), folder(tmp_path, "clef-icd10")
+    codes = {"007": ["II", "C00-C97"], "null": ["IX", "I10-I15"], "NA": ["X"]}
+    rows = [toy.row("multilabel", rng, 40) for _ in range(50)]
+    rows = [row | {"labels": [c for x in row["labels"] for c in codes[x]]} for row in rows]
+    tiny.write_jsonl(summaries / "train.jsonl", rows[:40])
+    tiny.write_jsonl(summaries / "dev.jsonl", rows[35:])
+    assert len(coding.choose_documents(summaries, full=False)[1]) == 10
+    figures, _ = run(coding)
+    assert list(figures) == ["tf-idf", "cut", "longformer"]
+    assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
+    assert figures["tf-idf"]["test"]["f1"] > 0.9
+
+
+def test_a_difference_of_f1_is_scikit_learns_and_is_paired():
+    rng = random.Random(0)
+    gold, one, other = (
+        [Document("", "", labels=tuple(rng.sample("abcd", rng.randint(0, 3)))) for _ in range(30)]
+        for _ in range(3)
+    )
+    binarize = MultiLabelBinarizer(classes=list("abcd")).fit_transform
+    true, *guessed = (binarize([x.labels for x in side]) for side in (gold, one, other))
+    above, below = (f1_score(true, side, average="micro") for side in guessed)
+    found = f1_difference(gold, one, other)
+    assert found["f1"] == pytest.approx(above - below)
+    assert found["intervals"]["f1"][0] < found["f1"] < found["intervals"]["f1"][1]
+    assert f1_difference(gold, one, one)["intervals"]["f1"] == [0, 0]
+
+
+def test_positions_compares_all_ways_on_the_same_masks(run, tmp_path):
+    rows = [{"text": tiny.text(8 + seed, seed)} for seed in range(14)]
+    tiny.write_jsonl(folder(tmp_path, "court-decisions") / "decisions.jsonl", rows)
+    figures, table = run(positions, *WINDOW, "--steps", "3")
+    cut = np.array(figures.pop("source-cut")["counts"])
+    assert cut[:, 0].any()
+    assert not cut[:, 1:].any()
+    assert len(figures) == 7
+    assert all(own["counts"] == figures["longformer"]["counts"] for own in figures.values())
+    gates = [figures[f"nystromformer{x}"]["gate"]["max"] for x in ("", "-trained", "-trained-shut")]
+    assert gates[0] == gates[2] == 0 < gates[1]
+    assert "unread" in table
+    assert (tmp_path / "work/positions/positions.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("length", "overlap"), [(32, 0), (12, 0), (12, 3), (13, 4), (31, 8)])
+def test_windows_score_each_masked_token_once(source, length, overlap):
+    tokenizer = tiny.tokenizer()
+    model = transformers.AutoModelForMaskedLM.from_pretrained(source)
+    ids = tokenizer(tiny.text(9), truncation=True, max_length=32)["input_ids"]
+    document = WholeWordMaskingCollator(tokenizer, 0.5, seed=0)([ids])
+    places, losses = token_losses(model, document, length, overlap)
+    assert places.tolist() == (document["labels"][0] != -100).nonzero()[:, 0].tolist()
+    with torch.no_grad():
+        whole = float(model(**document).loss)
+    assert (losses.mean() == pytest.approx(whole, rel=1e-5)) == (length == 32)
