@@ -88,7 +88,7 @@ def compare(names: Sequence[str], rows: int, length: int, train: bool, options: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["long", "short", "scaling"])
+    parser.add_argument("parts", nargs="*", default=["inference", "training", "short", "scaling"])
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--few", action="store_true", help="ours, stock Longformer and the limit")
@@ -97,8 +97,9 @@ def main() -> None:
     transformers.logging.set_verbosity_error()
     torch.manual_seed(0)
     print(f"{describe_machine()}; {options.layers} layers of base width, fp32")
-    if "long" in options.parts:
+    if "inference" in options.parts:
         compare(names, 1, 8192, False, options)
+    if "training" in options.parts:
         compare(names, 1, 4096, True, options)
     if "short" in options.parts:
         compare(names, 8, 32, False, options)

@@ -159,12 +159,15 @@ def test_inference_in_pieces_equals_the_pass_that_training_takes(family, monkeyp
 
 
 @both_families
-def test_compiling_changes_nothing_and_leaves_the_layers_in_one_graph(family):
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.real)]
+)
+def test_compiling_changes_nothing_and_leaves_the_layers_in_one_graph(family, compiler):
     model, graphs = build(family, num_hidden_layers=1), []
 
     def backend(graph, examples):
         graphs.append(str(graph.graph))
-        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
+        return torch._dynamo.lookup_backend(compiler)(graph, examples)
 
     torch.compiler.reset()
     inputs, results = batch([3, 100, 9, 41]), []
