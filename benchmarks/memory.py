@@ -18,6 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a converted model")
     parser.add_argument("corpus")
+    parser.add_argument("--precision", default="fp32")
     options = parser.parse_args()
     text = max((document.text for document in read_corpus(options.corpus)), key=len)
     with tempfile.TemporaryDirectory() as scratch:
@@ -28,6 +29,7 @@ def main() -> None:
         # The second step is the first that meets the optimizer's state.
         command = ["pretrain", options.model, corpus, "--out", out, "--steps", "2"]
         command += ["--max-length", str(LENGTH), "--cache", Path(scratch, "cache")]
+        command += ["--precision", options.precision]
         subprocess.run([sys.executable, "-m", "geistmed", *command], check=True)
         tokens = json.loads((out / "geistmed.json").read_bytes())["steps"][-1]["metrics"][
             "tokens_seen"

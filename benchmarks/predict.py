@@ -1,4 +1,4 @@
-"""`predict` against the stock pipeline in windows, and what int8 would give."""
+"""`predict` against the stock pipeline in windows, and what bf16 and int8 give."""
 
 import argparse
 import warnings
@@ -14,7 +14,7 @@ from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.models import load_config, load_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.reading import read_documents
-from geistmed.training.hardware import PASS_TOKENS
+from geistmed.training.hardware import PASS_TOKENS, cpu_has_bf16
 
 WINDOW, OVERLAP = 512, 128
 
@@ -63,6 +63,8 @@ def main() -> None:
         "ours": Predictor(options.model, device="cpu"),
         "ours, int8": quantized(options.model),
     }
+    if cpu_has_bf16():
+        predictors["ours, bf16"] = Predictor(options.model, device="cpu", precision="bf16")
 
     def run(name: str) -> None:
         found[name] = list(predictors[name].stream(texts))
@@ -70,14 +72,15 @@ def main() -> None:
     work = {"stock pipeline": partial(stock_pipeline(options.source, options.model), texts)}
     seconds = all_times(work | {name: partial(run, name) for name in predictors}, options.rounds)
     print(f"{describe_machine()}; {len(texts)} documents\n")
-    print("| | median seconds | x as fast as stock | F1 |\n|---|---|---|---|")
+    print("| | median seconds | x as fast as stock | x as fast as ours | F1 |")
+    print("|---" * 5 + "|")
     for name, spent in seconds.items():
         f1 = (
             f"{plugins.load('tasks', 'ner').score(gold, found[name])['f1']:.3f}"
             if name in found
             else ""
         )
-        speed = describe_ratio(seconds["stock pipeline"], spent)
+        speed = " | ".join(describe_ratio(seconds[x], spent) for x in ("stock pipeline", "ours"))
         print(f"| {name} | {median(spent):.1f} | {speed} | {f1} |")
 
 

@@ -27,6 +27,7 @@ from geistmed.pretraining.corpora import Corpus, prepare
 from geistmed.pretraining.job import masked_loss
 from geistmed.pretraining.packing import Packer
 from geistmed.pretraining.survey import read_texts
+from geistmed.training.hardware import cpu_has_bf16
 
 LENGTH = 512
 
@@ -65,8 +66,10 @@ def step(tokenizer: Any, corpus: str) -> None:
         model: torch.optim.AdamW(model.parameters(), fused=True) for model in (bert, long)
     }
 
-    def run(model: Any, stock: bool) -> None:
-        (model(**batch).loss if stock else masked_loss(model, batch, total)).backward()
+    def run(model: Any, stock: bool, bf16: bool = False) -> None:
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            loss = model(**batch).loss if stock else masked_loss(model, batch, total)
+        loss.backward()
         optimizers[model].step()
         optimizers[model].zero_grad()
 
@@ -75,6 +78,8 @@ def step(tokenizer: Any, corpus: str) -> None:
         "ours, plain BERT": partial(run, bert, False),
         "ours, Longformer": partial(run, long, False),
     }
+    if cpu_has_bf16():
+        work["ours, Longformer in bf16"] = partial(run, long, False, bf16=True)
     seconds = best_times(work, 4)
     for name, spent in seconds.items():
         ratio = seconds["stock BertForMaskedLM"] / spent

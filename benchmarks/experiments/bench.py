@@ -52,7 +52,8 @@ def last_step(model: Path) -> Figures:
 def describe_training(model: Path) -> str:
     step = last_step(model)
     epochs = f"{step['settings']['epochs']} epochs, " if "epochs" in step["settings"] else ""
-    return f"{epochs}{step['settings']['steps']:,} steps, {step['seconds'] / 60:.0f} min"
+    steps, minutes = step["settings"]["steps"], step["seconds"] / 60
+    return f"{epochs}{steps:,} steps, {minutes:.0f} min on {step['hardware']}"
 
 
 def percent(metrics: Figures, name: str = "f1") -> str:

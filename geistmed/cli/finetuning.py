@@ -52,6 +52,7 @@ def finetune(
     label_column: options.LabelColumn = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -97,6 +98,7 @@ def search(
     label_column: options.LabelColumn = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:

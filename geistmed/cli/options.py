@@ -17,6 +17,9 @@ Task = Annotated[str, Option(help="ner, classify, multilabel, nli, or a plugin's
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the output holds.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+Precision = Annotated[
+    str, Option(help="auto, fp32 or bf16. With auto, a CPU that has bf16 trains in it.")
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 
 

@@ -44,6 +44,7 @@ def predict(
     format: options.Format = None,
     text_column: options.TextColumn = None,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     json: options.Json = False,
 ) -> None:
     """Find entities or labels with a fine-tuned model."""
@@ -88,6 +89,7 @@ def evaluate(
     text_column: options.TextColumn = None,
     label_column: options.LabelColumn = None,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     json: options.Json = False,
 ) -> None:
     """Score a fine-tuned model on labelled data."""

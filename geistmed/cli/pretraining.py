@@ -55,6 +55,7 @@ def pretrain(
     text_column: options.TextColumn = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
+    precision: options.Precision = "auto",
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:

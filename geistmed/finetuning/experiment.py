@@ -62,7 +62,7 @@ class Experiment:
             )
         self.settings = settings
         self.task: Task = plugins.load("tasks", settings.task)
-        self.hardware = Hardware.choose(settings.device)
+        self.hardware = Hardware.choose(settings.device, settings.precision)
         task, data = self.task, read_splits(settings, self.task)
         classes = task.classes(choose_labels(data["train"], task, settings.min_label_count))
 
@@ -74,6 +74,7 @@ class Experiment:
         set_seed(settings.seed)
         model = self.head.load()
         check_vocabulary(model, self.tokenizer)
+        self.training_hardware = self.hardware.for_training(model)
         length = check_length(model, settings.max_length)
         self.encoder = DocumentEncoder(self.tokenizer, length, settings.truncate)
         self.encoded = {role: list(map(self.encoder, data[role].documents)) for role in data}
@@ -130,7 +131,7 @@ class Experiment:
         log.info(
             "%d rows from %d documents: %d epochs, batch size %d, rate %g, on %s.",
             *(len(self.rows), len(self.encoded["train"]), choice.epochs, choice.batch_size),
-            *(choice.lr, self.hardware.describe()),
+            *(choice.lr, self.training_hardware.describe()),
         )
         job = FinetuneJob(
             self.task,
@@ -147,7 +148,7 @@ class Experiment:
         model = self.start(choice.seed)
         checkpoints = Checkpoints(folder, self.identity | asdict(choice))
         own = replace(self.settings, seed=choice.seed, seeds=1, resume=resume)
-        done = train(job, model, own, self.hardware, checkpoints).state.global_step
+        done = train(job, model, own, self.training_hardware, checkpoints).state.global_step
         model.load_state_dict(job.best, strict=False)
         chosen = {"task": self.task.name, **asdict(choice), "warmup_steps": warmup, **self._shared}
         chosen |= {"steps": done, "best_epoch": job.state.get("best_epoch")}
@@ -173,7 +174,7 @@ class Experiment:
         settings = outcome.settings | {"scored_on": outcome.scored_on}
         step = Step("finetune", settings, outcome.metrics, outcome.seconds, self.records)
         self.history.steps.append(
-            replace(step, notes=self.notes, hardware=self.hardware.describe())
+            replace(step, notes=self.notes, hardware=self.training_hardware.describe())
         )
         with staged_folder(out) as scratch:
             if self.settings.lora:

@@ -23,12 +23,17 @@ from geistmed.tasks.task import Task
 @dataclass(frozen=True, kw_only=True)
 class InferenceSettings(ReadSettings):
     device: str = "auto"
+    precision: str = "auto"
     max_length: int | None = None
     truncate: bool = False
 
     def load(self, model: PathLike) -> Predictor:
         return Predictor(
-            model, device=self.device, max_length=self.max_length, truncate=self.truncate
+            model,
+            device=self.device,
+            precision=self.precision,
+            max_length=self.max_length,
+            truncate=self.truncate,
         )
 
 

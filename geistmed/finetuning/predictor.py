@@ -61,11 +61,12 @@ class Predictor:
         model: PathLike,
         *,
         device: str = "auto",
+        precision: str = "auto",
         max_length: int | None = None,
         truncate: bool = False,
     ) -> None:
         require_positive(max_length=max_length)
-        self._hardware = Hardware.choose(device)
+        self._hardware = Hardware.choose(device, precision)
         located = locate(model)
         config = load_config(located)
         self._task = find_task(config, located.name)

@@ -56,7 +56,8 @@ class PretrainResult:
 def pretrain(settings: PretrainSettings) -> PretrainResult:
     """Train a masked-language model on a corpus, from a checkpoint or from scratch."""
     out = check_output(settings.out, settings)
-    recipe, hardware = settings.overridden_recipe(), Hardware.choose(settings.device)
+    recipe = settings.overridden_recipe()
+    hardware = Hardware.choose(settings.device, settings.precision)
     check_sharding(settings.fsdp, hardware)
     for source in filter(None, [*settings.sources, settings.dev]):
         source_files(source)
@@ -70,6 +71,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
         history = History(steps=[x for x in history.steps if x.command.startswith("tokenizer")])
     start = partial(_start, settings, located, tokenizer, recipe)
     model = start()
+    training = hardware.for_training(model)
     default_length = min(max_tokens(model), recipes.LENGTHS[recipe.packing])
     length = check_length(model, recipe.max_length or default_length)
 
@@ -86,7 +88,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     log.info(
         "%s steps of %s rows of up to %s tokens, rate %g, on %s.",
         *(f"{count:,}" for count in (schedule.steps, schedule.batch_size, length)),
-        *(recipe.lr, hardware.describe()),
+        *(recipe.lr, training.describe()),
     )
     identity = chosen | {
         "data": [[part.role, part.fingerprint] for part in data.parts],
@@ -102,7 +104,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     job = PretrainJob(
         data, masker, recipe, schedule, hardware, settings.seed, len(tokenizer), complete
     )
-    trainer = train(job, model, settings, hardware, checkpoints, settings.fsdp)
+    trainer = train(job, model, settings, training, checkpoints, settings.fsdp)
     model = whole_model(trainer, model, start)
 
     curve = job.state["curve"]
@@ -118,7 +120,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
         chosen = {"recipe": name if name in recipes.RECIPES else "custom", **chosen}
         records, seconds = [part.record() for part in data.parts], job.state["seconds"]
         history.steps.append(
-            Step("pretrain", chosen, metrics, seconds, records, hardware=hardware.describe())
+            Step("pretrain", chosen, metrics, seconds, records, hardware=training.describe())
         )
         with staged_folder(out) as scratch:
             if settings.lora:

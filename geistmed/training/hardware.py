@@ -1,9 +1,10 @@
 """Choices that follow from the hardware."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -13,11 +14,20 @@ from geistmed.cards.history import describe_cpu
 from geistmed.errors import GeistmedError
 from geistmed.processes import process_count
 
+log = logging.getLogger(__name__)
+
 # More tokens in one pass buy a CPU no speed, only memory.
 PASS_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 # A CPU shares its memory, and a container's limit does not show. With this, a base model trains
 # within 8 GB at any length up to 8,192.
 MAX_CPU_TOKENS = 3072
+# In a narrower model, the casts to bf16 cost about what its matrix products save.
+MIN_BF16_WIDTH = 256
+
+
+def cpu_has_bf16() -> bool:
+    """Other processors emulate it, several times slower than fp32."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)
@@ -26,9 +36,27 @@ class Hardware:
     half: torch.dtype | None  # the autocast type
     memory: int  # bytes for this process
     name: str
+    # A CPU that scores in fp32, so that results do not depend on the processor or the batch.
+    trains_in_bf16: bool = False
 
     @classmethod
-    def choose(cls, device: str) -> "Hardware":
+    def choose(cls, device: str, precision: str = "auto") -> "Hardware":
+        found = cls._find(device)
+        match precision.lower():
+            case "auto":
+                return replace(found, trains_in_bf16=found.kind == "cpu" and cpu_has_bf16())
+            case "fp32":
+                return replace(found, half=None)
+            case "bf16":
+                if found.kind != "cpu" and found.half != torch.bfloat16:
+                    raise GeistmedError(f"{found.name} cannot use bf16. Omit --precision.")
+                if found.kind == "cpu" and not cpu_has_bf16():
+                    log.warning("This processor lacks AVX-512 BF16, so fp32 may be much faster.")
+                return replace(found, half=torch.bfloat16)
+        raise GeistmedError(f"--precision must be auto, fp32 or bf16, and not '{precision}'.")
+
+    @classmethod
+    def _find(cls, device: str) -> "Hardware":
         available = {
             "cuda": torch.cuda.is_available(),
             "mps": torch.backends.mps.is_available(),
@@ -48,9 +76,12 @@ class Hardware:
             card = torch.cuda.get_device_properties(int(os.environ.get("LOCAL_RANK", 0)))
             half = torch.bfloat16 if card.major >= 8 else torch.float16
             return cls(kind, half, card.total_memory, card.name)
-        # Most processors emulate bf16, several times slower than fp32.
         memory = psutil.virtual_memory().total // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return cls(kind, None, memory, describe_cpu() if kind == "cpu" else "Apple GPU")
+
+    def for_training(self, model: Any) -> "Hardware":
+        gains = self.trains_in_bf16 and model.config.hidden_size >= MIN_BF16_WIDTH
+        return replace(self, half=torch.bfloat16) if gains else self
 
     def describe(self) -> str:
         precision = str(self.half or torch.float32).removeprefix("torch.")

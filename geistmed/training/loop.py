@@ -65,10 +65,12 @@ class Feed(IterableDataset[Batch]):
 
 
 class JobTrainer(Trainer):
-    def __init__(self, job: Job, model: Any, arguments: Any, recomputation: Recomputation) -> None:
+    def __init__(
+        self, job: Job, model: Any, arguments: Any, recomputation: Recomputation, hardware: Hardware
+    ) -> None:
         feed = Feed(job, arguments.gradient_accumulation_steps, self)
         super().__init__(model, arguments, train_dataset=feed)
-        self.job, self.recomputation, self.tokens = job, recomputation, 0
+        self.job, self.recomputation, self.hardware, self.tokens = job, recomputation, hardware, 0
         self.model_accepts_loss_kwargs = True  # `Job.loss` divides by the step's label count
         self.remove_callback(PrinterCallback)
 
@@ -92,8 +94,10 @@ class JobTrainer(Trainer):
 
     def compute_loss(self, model: Any, inputs: Batch, num_items_in_batch: Tensor) -> Tensor:
         self.recomputation.prepare(inputs["input_ids"].numel())
+        with self.hardware.autocast():
+            loss = self.job.loss(model, inputs, num_items_in_batch)
         # Gradients are averaged over the processes, but each holds only its part of the sum.
-        return self.job.loss(model, inputs, num_items_in_batch) * self.args.world_size
+        return loss * self.args.world_size
 
     def floating_point_ops(self, inputs: Batch) -> int:
         return 0  # counting them walks all parameters in every pass
@@ -122,7 +126,7 @@ def train(
     with quiet_transformers():
         arguments = _arguments(checkpoints, schedule, passes, settings, hardware, fsdp)
         recomputation = Recomputation(model, fitting, rows * schedule.row_tokens)
-        trainer = JobTrainer(job, model, arguments, recomputation)
+        trainer = JobTrainer(job, model, arguments, recomputation, hardware)
     if resumed is None and process_rank() == 0:
         checkpoints.remove()
     supervisor = Supervisor(trainer, job, checkpoints, settings.save_every)
@@ -172,7 +176,8 @@ def _arguments(
         per_device_train_batch_size=1,
         gradient_accumulation_steps=passes,
         use_cpu=hardware.kind == "cpu",
-        bf16=hardware.half == torch.bfloat16,
+        # These put the model under autocast for good, and a CPU may validate in fp32.
+        bf16=hardware.half == torch.bfloat16 and hardware.kind != "cpu",
         fp16=hardware.half == torch.float16,
         ddp_backend="gloo" if distributed and hardware.kind == "cpu" else None,
         ddp_find_unused_parameters=False,

@@ -17,6 +17,7 @@ class TrainingSettings(ReadSettings):
     lora: bool = False
     seed: int = 0
     device: str = "auto"
+    precision: str = "auto"
     save_every: int | None = None  # steps; every half hour unless given
     report_to: str | None = None  # one of `Trainer`'s loggers
     resume: bool = False
