@@ -43,14 +43,24 @@ class Head:
             config.attention_probs_dropout_prob = 0.0  # it would leave the fused kernel
 
     def load(self, targets: Sequence[np.ndarray] = ()) -> Any:
-        """A model to start from. A new multi-label head starts at the `targets`' frequencies."""
+        """A model to start from. `targets` are those of the training rows."""
         model, _ = load_model(self.located, copy.deepcopy(self.config), self.task.auto_class)
         if self.is_new:  # an old head of the same shape may have been loaded
-            *_, output = (x for x in model.classifier.modules() if isinstance(x, nn.Linear))
-            nn.init.normal_(output.weight, std=self.config.initializer_range)
-            nn.init.zeros_(output.bias)
+            output = _linear_maps(model.classifier)[-1]
+            self._reset(output)
             if targets and self.task.problem_type == "multi_label_classification":
                 # From zero, the whole encoder would first be bent to say "no" to every label.
                 share = (np.sum(targets, axis=0) + 0.5) / (len(targets) + 1)
                 output.bias.data.copy_(torch.from_numpy(share).logit())
+                # Through BERT's next-sentence pooler, sparse labels are learned late and unevenly.
+                for pooling in _linear_maps(getattr(model.base_model, "pooler", None)):
+                    self._reset(pooling)
         return model
+
+    def _reset(self, layer: nn.Linear) -> None:
+        nn.init.normal_(layer.weight, std=self.config.initializer_range)
+        nn.init.zeros_(layer.bias)
+
+
+def _linear_maps(module: nn.Module | None) -> list[nn.Linear]:
+    return [x for x in module.modules() if isinstance(x, nn.Linear)] if module else []

@@ -140,6 +140,21 @@ def test_another_head_is_replaced_with_a_notice_and_the_same_is_kept(learned, tm
     assert not torch.allclose(*heads, atol=0.1)
 
 
+@pytest.mark.parametrize(
+    ("before", "task", "is_kept"),
+    [
+        ("classify", "multilabel", False),
+        ("multilabel", "multilabel", True),
+        ("nli", "classify", True),
+    ],
+)
+def test_only_a_new_multilabel_head_gets_a_new_pooler(learned, tmp_path, before, task, is_kept):
+    trained = learned(before).out
+    result = toy.train(trained, task, tmp_path, lr=1e-9)
+    old, new = (toy.weights(x)["bert.pooler.dense.weight"] for x in (trained, result.out))
+    assert torch.allclose(old, new, atol=1e-5) == is_kept
+
+
 def test_the_command_reports_what_truncation_cut(cli, start, tmp_path):
     train, test = (toy.write(tmp_path, "ner", name, 12, length=19) for name in ("train", "test"))
     options = ("--train", train, "--test", test, "--out", tmp_path / "out", "--epochs", 1)
