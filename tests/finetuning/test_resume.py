@@ -65,19 +65,19 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, validations, task, lora
 
 def test_seeds_give_mean_and_spread_and_validation_picks_the_model(start, tmp_path, validations):
     files = toy.data(tmp_path, "multilabel")
-    settings = {**files, "lora": True, "seed": 3}
+    settings = {**files, "lora": True, "seed": 15}
     alone = [
         toy.train(start(), "multilabel", tmp_path, str(seed), **settings | {"seed": seed})
-        for seed in (3, 4, 5)
+        for seed in (15, 16, 17)
     ]
     best = max(alone, key=lambda one: one.validation_metrics["f1"])
     assert best is not max(alone, key=lambda one: one.metrics["f1"]), "the case shows nothing"
 
-    validations.crash_at = (5, 4)
+    validations.crash_at = (17, 4)
     with pytest.raises(CrashError):
         toy.train(start(), "multilabel", tmp_path, **settings, seeds=3)
     result = toy.train(start(), "multilabel", tmp_path, **settings, seeds=3, resume=True)
-    assert {seed for seed, _ in validations} == {5}
+    assert {seed for seed, _ in validations} == {17}
 
     values, spread = [one.metrics["f1"] for one in alone], result.metrics.pop("seeds")
     mean, deviation = statistics.mean(values), statistics.stdev(values)
