@@ -112,8 +112,7 @@ def test_late_entities_are_those_that_the_first_window_does_not_reach():
     assert late == [replace(documents[0], entities=spans[6:])]
 
 
-def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path, monkeypatch):
-    monkeypatch.setitem(coding.WAYS, "start", ("source", ["--truncate", "--max-length", "8"]))
+def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
     rng, summaries = random.Random(0), folder(tmp_path, "clef-icd10")
     codes = {"007": ["II", "C00-C97"], "null": ["IX", "I10-I15"], "NA": ["X"]}
     rows = [toy.row("multilabel", rng, 40) for _ in range(50)]
@@ -122,7 +121,7 @@ def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path, monkeypa
     tiny.write_jsonl(summaries / "dev.jsonl", rows[35:])
     assert len(coding.choose_documents(summaries, full=False)[1]) == 10
     figures, _ = run(coding)
-    assert list(figures) == ["tf-idf", "cut", "longformer", "start"]
+    assert list(figures) == ["tf-idf", "cut", "longformer"]
     assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
     assert figures["tf-idf"]["test"]["f1"] > 0.9
 

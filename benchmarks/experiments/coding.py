@@ -24,7 +24,6 @@ from geistmed import Document, read_documents
 WAYS: dict[str, tuple[str, list[str]]] = {
     "cut": ("source", ["--truncate"]),
     "longformer": ("longformer", []),
-    "start": ("source", ["--truncate", "--max-length", "64"]),  # the title and a sentence or two
 }
 BASELINE = "tf-idf"
 TRAIN, TEST = 400, 200
