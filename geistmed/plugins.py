@@ -22,6 +22,7 @@ BUILT_IN = {
         "nystromformer": "geistmed.conversions.long_sources:STOCK_NYSTROMFORMER",
     },
     "architectures": {
+        "farsight": "geistmed.modeling.farsight:GeistmedFarsightConfig",
         "longformer": "geistmed.modeling.longformer:GeistmedLongformerConfig",
         "nystromformer": "geistmed.modeling.nystromformer:GeistmedNystromformerConfig",
     },

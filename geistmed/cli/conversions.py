@@ -16,13 +16,28 @@ def convert(
     context: Context,
     source: options.Model,
     out: Out,
-    to: Annotated[str | None, Option(help="longformer (the default) or nystromformer.")] = None,
+    to: Annotated[
+        str | None, Option(help="farsight, longformer (the default) or nystromformer.")
+    ] = None,
     max_length: Annotated[
         int | None, Option(help="The longest document, in tokens. 8192 unless given.")
     ] = None,
     window: Annotated[
-        int | None, Option(help="The local window, half to each side. 512 unless given.")
+        int | None, Option(help="The local window, in tokens. 512 unless given.")
     ] = None,
+    calibrate: Annotated[
+        str | None,
+        Option(
+            metavar="CORPUS",
+            help="Long texts on which to choose the far heads. Else model-written ones.",
+        ),
+    ] = None,
+    far_heads: Annotated[
+        int | None,
+        Option(help="The heads that see past their window. A seventh of all unless given."),
+    ] = None,
+    format: options.Format = None,
+    text_column: options.TextColumn = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -34,6 +49,12 @@ def convert(
         return output.say_json(result)
     output.say(f"Wrote a {result.architecture} for {result.max_length:,} tokens to {result.out}.")
     output.say(f"Largest difference from the source's outputs: {result.max_difference:.1e}")
+    if found := result.calibration:
+        output.say(
+            f"Held-out masked-word loss: {found.loss_in_windows:.3f} in windows, "
+            f"{found.loss_with_far_heads:.3f} with far heads (standard error of the difference "
+            f"{found.standard_error:.3f}). Far heads kept: {found.far_heads}."
+        )
     for note in result.notes:
         output.say(note)
 

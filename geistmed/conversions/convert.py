@@ -16,12 +16,16 @@ from geistmed.checkpoints.locate import Located, locate
 from geistmed.checkpoints.models import load_config, load_model, read_config_file, saved_head
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.conversions.calibration import Calibration
 from geistmed.conversions.compare import largest_difference
+from geistmed.conversions.far_heads import open_far_heads
 from geistmed.conversions.long_sources import OwnModel
+from geistmed.conversions.settings import ConvertSettings
 from geistmed.conversions.sources import OFFSETS, POSITIONS, Source, Weights
 from geistmed.errors import GeistmedError
+from geistmed.modeling.farsight import GeistmedFarsightConfig
 from geistmed.modeling.layers import StartsAtZero
-from geistmed.outputs import PathLike, check_folder, staged_folder
+from geistmed.outputs import check_folder, staged_folder
 
 log = logging.getLogger(__name__)
 
@@ -33,24 +37,13 @@ WORDS = "bert.embeddings.word_embeddings.weight"
 
 
 @dataclass(frozen=True)
-class ConvertSettings:
-    """A source that is long already keeps its architecture and window, and at least its length."""
-
-    source: PathLike
-    out: PathLike
-    to: str | None = None  # "longformer" unless given
-    max_length: int | None = None  # 8,192 unless given
-    window: int | None = None  # 512 unless given, or the source's length if that is less
-    overwrite: bool = False
-
-
-@dataclass(frozen=True)
 class ConvertResult:
     out: Path
     architecture: str
     max_length: int
     max_difference: float  # from the source's outputs
     notes: list[str]
+    calibration: Calibration | None = None  # of a farsight model
 
 
 def convert(settings: ConvertSettings) -> ConvertResult:
@@ -67,20 +60,25 @@ def convert(settings: ConvertSettings) -> ConvertResult:
             f"For a {settings.to}, convert the BERT or RoBERTa model that it came from."
         )
     architecture = source.architecture or settings.to or "longformer"
+    config_class = plugins.load("architectures", architecture)
+    is_farsight = issubclass(config_class, GeistmedFarsightConfig)
+    if not is_farsight and (settings.calibrate, settings.far_heads) != (None, None):
+        raise GeistmedError("--calibrate and --far-heads are for a farsight model: --to farsight.")
     history = History.inherit(located.folder, located.hub_id, located.revision)
     tokenizer = load_tokenizer(located)
 
     original, auto_class, weights = _read(located)
     weights = source.weights(original.config, weights)
     period = len(weights[POSITIONS])
-    length = period + len(weights[OFFSETS]) - 1 if OFFSETS in weights else period
+    length = original.config.max_position_embeddings if isinstance(source, OwnModel) else period
     fields = source.settings(original.config, auto_class)
     fields |= _long_fields(settings, fields, period, length)
     fields["add_pooler"] = "bert.pooler.dense.weight" in weights
     fields["tie_word_embeddings"] = torch.equal(
         weights.get(DECODER, weights[WORDS]), weights[WORDS]
     )
-    config_class = plugins.load("architectures", architecture)
+    if is_farsight:
+        fields["sep_token_id"] = tokenizer.sep_token_id
     try:
         config = config_class(**fields)
     except ValueError as error:
@@ -96,13 +94,14 @@ def convert(settings: ConvertSettings) -> ConvertResult:
         "window": config.attention_window,
         "full_attention_limit": config.full_attention_limit,
     }
-    seconds = time.monotonic() - started
-    history.steps.append(
-        Step("convert", recorded, {"max_difference": difference}, seconds, [], notes)
-    )
+    step = Step("convert", recorded, {"max_difference": difference}, 0.0, [], notes)
+    calibration = open_far_heads(model, tokenizer, settings, step) if is_farsight else None
+    step.seconds = time.monotonic() - started
+    history.steps.append(step)
     with staged_folder(out) as scratch:
         save_model(scratch, model, tokenizer, history)
-    return ConvertResult(out, architecture, config.max_position_embeddings, difference, notes)
+    longest = config.max_position_embeddings
+    return ConvertResult(out, architecture, longest, difference, step.notes, calibration)
 
 
 def _find_source(located: Located) -> Source:
@@ -164,7 +163,7 @@ def _long_fields(
     window = (
         min(DEFAULT_WINDOW, period - period % 2) if settings.window is None else settings.window
     )
-    if window > period:
+    if window > period and settings.to != "farsight":  # which refuses it
         log.warning(
             "A window of %d sees some of the source's %d positions twice. Long documents will "
             "do badly until the model is pretrained on them.",

@@ -48,8 +48,8 @@ def run_demo(settings: DemoSettings) -> DemoResult:
         long, adapted, ner = (folder / name for name in ("long", "adapted", "ner"))
         train, dev = folder / "train.jsonl", folder / "dev.jsonl"
 
-        log.info("1/4 Converting %s into a Longformer.", settings.source)
-        converted = convert(ConvertSettings(settings.source, long, overwrite=True))
+        log.info("1/4 Converting %s into a farsight model.", settings.source)
+        converted = convert(ConvertSettings(settings.source, long, "farsight", overwrite=True))
         log.info("Largest difference from the source's outputs: %.1e", converted.max_difference)
         for file in (train, dev):
             with staged_file(file) as stream:

@@ -19,7 +19,7 @@ from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import IGNORE, Task
 from geistmed.training.batches import Batch, pad_rows
 from geistmed.training.hardware import Hardware
-from geistmed.training.job import Job, Schedule, parameter_groups
+from geistmed.training.job import Job, Schedule, parameter_groups, with_own_rates
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class FinetuneJob(Job):
     title = "Fine-tuning"
 
     def __post_init__(self) -> None:
-        self.state = {"curve": []}
+        self.state = {"curve": [], "own_rates": True}
         self.best: dict[str, Tensor] = {}
 
     def steps(self, start: int) -> Iterator[list[Row]]:
@@ -96,7 +96,7 @@ class FinetuneJob(Job):
         body = [parameter for name, parameter in named if "classifier." not in name]
         groups = parameter_groups(body, self.lr, WEIGHT_DECAY)
         groups += parameter_groups(head, self.lr * HEAD_RATE_FACTOR, WEIGHT_DECAY)
-        return torch.optim.AdamW(groups, fused=True)
+        return torch.optim.AdamW(with_own_rates(groups, model, self.state), fused=True)
 
     def validate(self, model: Any, step: int) -> bool:
         if step == 0 or not self.validation:

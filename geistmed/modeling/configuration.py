@@ -34,6 +34,8 @@ class LongConfig(PreTrainedConfig):
 
     # Makes `save_pretrained` copy the family's module and its imports beside the weights.
     _auto_class = "AutoConfig"
+    # Whether positions count on through a long document, each with an offset to its tiled row.
+    tiles_positions = True
 
     vocab_size: int = 30522
     hidden_size: int = 768

@@ -1,4 +1,4 @@
-"""The one encoder. A family supplies only its attention."""
+"""The one encoder. A family supplies its attention."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -93,19 +93,24 @@ class LongModel(LongPreTrainedModel):
         token_type = (
             torch.zeros_like(position) if token_type_ids is None else packing.pack(token_type_ids)
         )
-        embedded = self.embeddings(words, token_type, position)
-        states = self.encoder(embedded, plan, output_hidden_states)
+        tokens = (words, token_type, position)
+        states, summary = self._encode(tokens, packing, plan, output_hidden_states)
 
         hidden, pooled = states[-1], None
-        padded = packing.unpack(hidden)
         if self.pooler is not None:
-            rows = torch.arange(len(padded), device=padded.device)
-            pooled = self.pooler(padded[rows, packing.first_column])
+            pooled = self.pooler(packing.by_row(summary))
             hidden = keep_in_graph(hidden, self.pooler.parameters())
         kept: Any = tuple(map(packing.unpack, states)) if output_hidden_states else None
         if _packed:
             return PackedOutput(hidden, pooled, kept, packing=packing)
-        return BaseModelOutputWithPooling(padded, pooled, kept)
+        return BaseModelOutputWithPooling(packing.unpack(states[-1]), pooled, kept)
+
+    def _encode(
+        self, tokens: tuple[Tensor, Tensor, Tensor], packing: Packing, plan: Plan, keep_all: bool
+    ) -> tuple[list[Tensor], Tensor]:
+        """The hidden states, each (tokens, hidden), and the pooler's input for each document."""
+        states = self.encoder(self.embeddings(*tokens), plan, keep_all)
+        return states, states[-1][packing.first]
 
     @torch.compiler.disable  # shapes depend on the data here, and nowhere else
     def _plan(
@@ -134,7 +139,12 @@ class LongModel(LongPreTrainedModel):
         if packing.short:
             plan.short = FullAttention(packing.short, device, dtype)
         if packing.long:
-            is_global = packing.position == 0 if global_mask is None else packing.pack(global_mask)
-            is_global = is_global[plan.short_tokens :].bool()
-            plan.long = self.attention_class.plan(config, packing.long, is_global, dtype)
+            plan.long = self._plan_long(packing, given, global_mask, dtype)
         return packing, plan
+
+    def _plan_long(
+        self, packing: Packing, given: Tensor, global_mask: Tensor | None, dtype: torch.dtype
+    ) -> Any:
+        is_global = packing.position == 0 if global_mask is None else packing.pack(global_mask)
+        is_global = is_global[sum(packing.short) :].bool()
+        return self.attention_class.plan(self.config, packing.long, is_global, dtype)

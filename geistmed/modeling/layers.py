@@ -17,6 +17,12 @@ class StartsAtZero:
     """Marks a module that holds a correction: while it is zero, the model acts as its source."""
 
 
+class OwnRate:
+    """Marks a few numbers that must move further than a pretrained model's rate would let them."""
+
+    rate = 1e-2
+
+
 class PositionOffsets(nn.Embedding, StartsAtZero):
     """What a position past the source's length adds to its tiled row. Row 0 stays zero."""
 
@@ -27,8 +33,9 @@ class Embeddings(nn.Module):
         size, self.period = config.hidden_size, config.position_period
         self.word_embeddings = nn.Embedding(config.vocab_size, size, config.pad_token_id)
         self.position_embeddings = nn.Embedding(self.period, size)
-        self.position_offsets = PositionOffsets(
-            config.max_position_embeddings - self.period + 1, size, padding_idx=0
+        rows = config.max_position_embeddings - self.period + 1
+        self.position_offsets = (
+            PositionOffsets(rows, size, padding_idx=0) if config.tiles_positions else None
         )
         self.token_type_embeddings = nn.Embedding(config.type_vocab_size, size)
         self.LayerNorm = nn.LayerNorm(size, eps=config.layer_norm_eps)
@@ -36,8 +43,10 @@ class Embeddings(nn.Module):
 
     def embed_positions(self, position: Tensor) -> Tensor:
         # Tiling here rather than in the table lets training on short rows reach every position.
-        offset = self.position_offsets((position - self.period + 1).clamp(min=0))
-        return self.position_embeddings(position % self.period) + offset
+        tiled = self.position_embeddings(position % self.period)
+        if self.position_offsets is None:
+            return tiled
+        return tiled + self.position_offsets((position - self.period + 1).clamp(min=0))
 
     def forward(self, words: Tensor, token_type: Tensor, position: Tensor) -> Tensor:
         summed = words + self.token_type_embeddings(token_type) + self.embed_positions(position)

@@ -17,7 +17,7 @@ from .heads import (
     LongForSequenceClassification,
     LongForTokenClassification,
 )
-from .layers import StartsAtZero
+from .layers import OwnRate, StartsAtZero
 from .layouts import Blocks, FullAttention
 from .nystrom import NystromAttention, ValueConvolution
 from .window import WindowAttention, block_width
@@ -45,7 +45,7 @@ class GeistmedNystromformerConfig(LongConfig):
             raise ValueError(f"conv_kernel_size must be odd, and not {self.conv_kernel_size}.")
 
 
-class Gate(nn.Module, StartsAtZero):
+class Gate(nn.Module, StartsAtZero, OwnRate):
     """How much Nyström attention each head adds. Alone, it would destroy a pretrained model."""
 
     def __init__(self, heads: int) -> None:

@@ -24,7 +24,7 @@ class Packing:
         row, column = real[rows].nonzero(as_tuple=True)
         self.index = rows[row] * real.shape[1] + column  # (tokens,) into the flattened batch
         self.position = number_tokens(lengths[rows])[1]  # (tokens,)
-        self.first_column = real.int().argmax(1)  # (batch,)
+        self.first = (self.position == 0).nonzero()[:, 0]  # (documents,) into the tokens
         self.is_whole = len(self.index) == real.numel()
 
         sizes: list[int] = lengths.tolist()
@@ -43,3 +43,8 @@ class Packing:
             padded = packed.new_full((self.shape.numel(), *packed.shape[1:]), fill)
             packed = padded.index_copy_(0, self.index, packed)
         return packed.unflatten(0, self.shape)
+
+    def by_row(self, documents: Tensor) -> Tensor:
+        """(documents, hidden) -> (batch, hidden). A row of padding alone gets zeros."""
+        rows = self.index[self.first] // self.shape[1]
+        return documents.new_zeros(self.shape[0], documents.shape[1]).index_copy(0, rows, documents)

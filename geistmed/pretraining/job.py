@@ -22,7 +22,7 @@ from geistmed.pretraining.recipes import Recipe
 from geistmed.processes import process_count, process_rank
 from geistmed.training.batches import Batch, model_inputs
 from geistmed.training.hardware import PASS_TOKENS, Hardware
-from geistmed.training.job import Job, Schedule, parameter_groups
+from geistmed.training.job import Job, Schedule, parameter_groups, with_own_rates
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class PretrainJob(Job):
     title = "Pretraining"
 
     def __post_init__(self) -> None:
-        self.state = {"curve": []}
+        self.state = {"curve": [], "own_rates": True}
 
     def steps(self, start: int) -> Iterator[list[tuple[Row, bool]]]:
         """Each row, and whether it must have a masked word, so that no step is without one."""
@@ -81,6 +81,7 @@ class PretrainJob(Job):
     def optimizer(self, model: Any) -> torch.optim.Optimizer:
         recipe = self.recipe
         groups = parameter_groups(list(model.parameters()), recipe.lr, recipe.weight_decay)
+        groups = with_own_rates(groups, model, self.state)
         betas = (recipe.beta1, recipe.beta2)
         if recipe.optimizer == "lamb":
             return Lamb(groups, betas, recipe.epsilon)

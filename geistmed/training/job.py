@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from geistmed.modeling.layers import OwnRate
 from geistmed.training.batches import Batch
 
 
@@ -69,3 +70,18 @@ def parameter_groups(
         {"params": [p for p in trained if p.ndim <= 1], "lr": lr, "weight_decay": 0.0},
     ]
     return [group for group in groups if group["params"]]
+
+
+def with_own_rates(
+    groups: list[dict[str, Any]], model: Any, state: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """Move the parameters of `OwnRate` modules into groups of their own, with no decay.
+
+    A checkpoint whose `state` lacks the mark has them in the common groups, and goes on so.
+    """
+    modules = [x for x in model.modules() if isinstance(x, OwnRate) and state.get("own_rates")]
+    rates = {p: x.rate for x in modules for p in x.parameters() if p.requires_grad}
+    groups = [x | {"params": [p for p in x["params"] if p not in rates]} for x in groups]
+    for rate in sorted(set(rates.values())):
+        groups += parameter_groups([p for p in rates if rates[p] == rate], rate, 0.0)
+    return groups

@@ -7,7 +7,7 @@ from torch import nn
 
 RANK = 16
 # Small modules that may start untrained, and are therefore trained whole.
-WHOLE = ("classifier", "gate", "conv")
+WHOLE = ("classifier", "gate", "conv", "far_bias")
 
 
 def add_lora(model: Any) -> Any:

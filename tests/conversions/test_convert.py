@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from geistmed import ConvertSettings, GeistmedError, convert
 from geistmed.modeling.configuration import AUTO_CLASSES
 from tests import tiny
-from tests.modeling.models import batch, both_families
+from tests.modeling.models import batch, every_family, sliding_families
 
 # Nothing here is a default, so a setting that is not carried over shows.
 UNUSUAL = {
@@ -46,9 +46,12 @@ def text_batch(folder):
     [(source, auto_class) for source in ("bert", "roberta") for auto_class in AUTO_CLASSES]
     + [("xlm-roberta", "AutoModelForMaskedLM"), ("camembert", "AutoModelForTokenClassification")],
 )
-@both_families
-def test_a_conversion_returns_what_its_source_did(source, auto_class, family, tmp_path):
+@every_family
+def test_a_conversion_returns_what_its_source_did(
+    source, auto_class, family, tmp_path, monkeypatch
+):
     folder = tiny.save_source(tmp_path / "source", source, auto_class, **UNUSUAL)
+    monkeypatch.setattr("geistmed.conversions.calibration.STEPS", 2)
     result = convert(ConvertSettings(folder, tmp_path / "long", to=family, max_length=100))
     original, converted = load(folder, auto_class), load(result.out, auto_class)
     assert converted.config.model_type == f"geistmed-{family}"
@@ -81,7 +84,7 @@ def test_a_config_without_a_model_type_converts(bert, tmp_path):
     assert transformers.AutoTokenizer.from_pretrained(out).model_max_length == 8192
 
 
-@both_families
+@sliding_families
 def test_far_from_the_start_a_fresh_conversion_is_periodic(family, bert, tmp_path):
     out = convert(ConvertSettings(bert, tmp_path, to=family, max_length=256, window=8)).out
     ids = batch([32])["input_ids"].repeat(1, 8)
@@ -89,7 +92,7 @@ def test_far_from_the_start_a_fresh_conversion_is_periodic(family, bert, tmp_pat
     assert_close(logits[32:64], logits[192:224])
 
 
-@both_families
+@sliding_families
 def test_lengthening_keeps_what_was_trained(family, bert, tmp_path):
     short = convert(ConvertSettings(bert, tmp_path / "short", to=family, max_length=100)).out
     trained = load(short)
@@ -164,8 +167,9 @@ def test_a_result_that_differs_from_its_source_is_refused(tmp_path, monkeypatch)
 def test_published_checkpoints_convert_exactly(name, stock_class, tmp_path):
     original = getattr(transformers, stock_class).from_pretrained(name)
     auto_class = "AutoModelFor" + stock_class.partition("For")[2]
-    for family in ("longformer", "nystromformer"):
-        convert(ConvertSettings(name, tmp_path / family, to=family))
+    for family in ("farsight", "longformer", "nystromformer"):
+        far_heads = 0 if family == "farsight" else None  # which one window never uses
+        convert(ConvertSettings(name, tmp_path / family, to=family, far_heads=far_heads))
         converted = load(tmp_path / family, auto_class)
         tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / family)
         for length in (5, 300, 512):

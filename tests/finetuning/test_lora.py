@@ -11,7 +11,7 @@ from geistmed.training.lora import add_lora
 from tests import tiny
 from tests.finetuning import toy
 
-FAMILIES = ["longformer", "nystromformer", "bert", "roberta"]
+FAMILIES = ["farsight", "longformer", "nystromformer", "bert", "roberta"]
 
 
 def long_data(folder, task):
@@ -29,7 +29,7 @@ def test_the_adapter_on_the_base_is_the_merged_model(start, tmp_path, task, fami
     config = transformers.AutoConfig.from_pretrained(out / "adapter")
     adapted = PeftModel.from_pretrained(auto.from_pretrained(base, config=config), out / "adapter")
 
-    length = 150 if family.endswith("former") else tiny.SOURCE_LENGTH
+    length = tiny.SOURCE_LENGTH if family in tiny.FAMILIES else 150
     ids = torch.randint(5, 100, (2, length))
     logits = merged(input_ids=ids).logits
     torch.testing.assert_close(adapted(input_ids=ids).logits, logits, atol=1e-4, rtol=1e-4)

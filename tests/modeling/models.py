@@ -1,4 +1,4 @@
-"""Tiny models of both families, with no weight left at zero."""
+"""Tiny models of every family, with no weight left at zero."""
 
 import pytest
 import torch
@@ -6,8 +6,9 @@ import transformers
 
 import geistmed  # noqa: F401
 
-FAMILIES = ("longformer", "nystromformer")
-both_families = pytest.mark.parametrize("family", FAMILIES)
+FAMILIES = ("farsight", "longformer", "nystromformer")
+every_family = pytest.mark.parametrize("family", FAMILIES)
+sliding_families = pytest.mark.parametrize("family", FAMILIES[1:])
 
 
 def config(family, **fields):
@@ -25,6 +26,9 @@ def config(family, **fields):
     }
     if family == "nystromformer":
         defaults |= {"num_landmarks": 4, "conv_kernel_size": 5}
+    if family == "farsight":
+        far_heads = [[1], [0, 1]][: fields.get("num_hidden_layers", 2)]
+        defaults |= {"attention_window": 16, "far_heads": far_heads}
     return transformers.AutoConfig.for_model(f"geistmed-{family}", **defaults | fields)
 
 
@@ -34,7 +38,8 @@ def build(family, auto_class="AutoModel", **fields):
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.15 * torch.randn_like(parameter)
-        model.base_model.embeddings.position_offsets.weight[0] = 0
+        if model.config.tiles_positions:
+            model.base_model.embeddings.position_offsets.weight[0] = 0
     return model.eval()
 
 

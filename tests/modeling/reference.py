@@ -78,3 +78,61 @@ def encode(model, ids, is_global):
         hidden = layer.attention.output(context.transpose(0, 1).flatten(1), hidden)
         hidden = layer.output(layer.intermediate(hidden), hidden)
     return hidden
+
+
+def windows(length, size, overlap, before=1, after=1):
+    """Each window's tokens, and each token's home: the window where it is furthest from a cut."""
+    head, tail = list(range(before)), list(range(length - after, length))
+    body, room, pieces = list(range(before, length - after)), size - before - after, []
+    while not pieces or pieces[-1][-1] != body[-1]:
+        pieces.append(body[len(pieces) * (room - overlap) :][:room])
+
+    def context(token, index):
+        piece = pieces[index]
+        left = token - piece[0] if index else length
+        right = piece[-1] - token if index < len(pieces) - 1 else length
+        return min(left, right), index
+
+    home = [
+        max(context(token, index) for index, own in enumerate(pieces) if token in own)[1]
+        for token in body
+    ]
+    return [head + own + tail for own in pieces], [0] * before + home + [len(pieces) - 1] * after
+
+
+def farsight(model, ids, types, before=1, after=1):
+    """One unpadded document, a window at a time: its last hidden state and its pooler's output."""
+    config, embeddings = model.config, model.embeddings
+    held, home = [list(range(len(ids)))], [0] * len(ids)
+    if len(ids) > config.full_attention_limit:
+        size, overlap = config.attention_window, config.window_overlap
+        held, home = windows(len(ids), size, overlap, before, after)
+
+    def at_home(states):
+        return torch.stack([states[own][held[own].index(token)] for token, own in enumerate(home)])
+
+    states = [
+        embeddings.LayerNorm(
+            embeddings.word_embeddings(ids[own])
+            + embeddings.token_type_embeddings(types[own])
+            + embeddings.position_embeddings.weight[: len(own)]
+        )
+        for own in held
+    ]
+    for layer, far_heads in zip(model.encoder.layer, config.far_heads, strict=True):
+        attention, homes = layer.attention.self, at_home(states)
+        bias = torch.full((attention.heads,), -torch.inf, dtype=homes.dtype)
+        if far_heads:
+            bias[far_heads] = attention.far_bias.weight
+        for index, (own, hidden) in enumerate(zip(held, list(states), strict=True)):
+            seen = torch.cat([hidden, homes[[x for x in range(len(ids)) if x not in own]]])
+            query = _heads(attention, attention.query(hidden))
+            key, value = (_heads(attention, x(seen)) for x in (attention.key, attention.value))
+            is_home = torch.tensor([home[token] == index for token in own])
+            added = torch.where(is_home[:, None], bias[:, None, None], -torch.inf)
+            is_far = torch.arange(len(seen)) >= len(own)
+            scores = query @ key.mT / attention.dim**0.5 + torch.where(is_far, added, 0)
+            context = (scores.softmax(-1) @ value).transpose(0, 1).flatten(1)
+            hidden = layer.attention.output(context, hidden)
+            states[index] = layer.output(layer.intermediate(hidden), hidden)
+    return at_home(states), model.pooler(torch.stack([state[0] for state in states]).mean(0))

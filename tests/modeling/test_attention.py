@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.modeling import reference
-from tests.modeling.models import batch, both_families, build, config
+from tests.modeling.models import batch, build, config, every_family, sliding_families
 
 
 def check_against_reference(model, inputs, is_global):
@@ -40,7 +40,7 @@ def check_against_reference(model, inputs, is_global):
     assert_close(actual, wanted, rtol=1e-5, atol=1e-4)
 
 
-@both_families
+@sliding_families
 @settings(max_examples=25)
 @given(
     lengths=st.lists(st.integers(0, 90), min_size=1, max_size=4).filter(any),
@@ -63,7 +63,7 @@ def test_the_pure_nystrom_form_matches_the_reference(landmarks):
     check_against_reference(model, inputs, torch.zeros(3, 150, dtype=torch.bool))
 
 
-@both_families
+@every_family
 def test_a_row_is_as_it_is_alone(family):
     sizes = {"position_period": 512, "full_attention_limit": 512, "attention_window": 512}
     model = build(family, max_position_embeddings=2048, **sizes)
@@ -77,7 +77,7 @@ def test_a_row_is_as_it_is_alone(family):
     assert together.pooler_output.isfinite().all()
 
 
-@both_families
+@every_family
 def test_a_batch_of_padding_only_gives_zeros(family):
     hidden = build(family)(**batch([0, 0])).last_hidden_state
     assert hidden.shape == (2, 1, 16)
@@ -117,7 +117,7 @@ def record(model, lengths):
     return recorder
 
 
-@both_families
+@sliding_families
 def test_work_is_linear_and_fused(family):
     model = build(family, max_position_embeddings=4000)
     small, large = record(model, [5, 9, 500, 250]), record(model, [5, 9, 4, 4000, 500, 900])
@@ -126,7 +126,7 @@ def test_work_is_linear_and_fused(family):
     assert len(fused[0]) == len(fused[1]) > 0
 
 
-@both_families
+@sliding_families
 def test_the_layers_see_no_padding(family):
     model, seen = build(family), []
     dense = model.encoder.layer[0].intermediate.dense
@@ -135,18 +135,19 @@ def test_the_layers_see_no_padding(family):
     assert seen == [(123, 16)]
 
 
-@both_families
+@every_family
 def test_the_layers_never_wait_for_the_device(family):
     model, inputs = build(family), batch([3, 100, 9, 41])
     with Recorder() as planning:
         _, plan = model._plan(inputs["input_ids"], inputs["attention_mask"], None)
     with Recorder() as layers:
-        model.encoder(torch.randn(153, 16), plan, False)[-1].sum().backward()
+        slots = len(plan.long.token) if family == "farsight" else 153
+        model.encoder(torch.randn(slots, 16), plan, False)[-1].sum().backward()
     assert planning.waits
     assert not layers.waits
 
 
-@both_families
+@sliding_families
 def test_inference_in_pieces_equals_the_pass_that_training_takes(family, monkeypatch):
     monkeypatch.setattr("geistmed.modeling.layers.CPU_PIECE", 40)
     model, inputs, seen = build(family, num_hidden_layers=1), batch([3, 100, 9, 41]), []
@@ -158,7 +159,7 @@ def test_inference_in_pieces_equals_the_pass_that_training_takes(family, monkeyp
     assert seen == [153, 39, 38, 38, 38]
 
 
-@both_families
+@every_family
 @pytest.mark.parametrize(
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.real)]
 )
@@ -189,7 +190,7 @@ def far_evidence(rows, generator):
     return ids, label
 
 
-@both_families
+@sliding_families
 @pytest.mark.parametrize("global_path", [True, False])
 def test_far_evidence_is_learned_through_the_global_path_only(family, global_path):
     from transformers import AutoModelForTokenClassification

@@ -8,7 +8,7 @@ import transformers
 from torch.testing import assert_close
 
 from tests import tiny
-from tests.modeling.models import batch, both_families, build
+from tests.modeling.models import batch, build, every_family
 
 LENGTHS = [40, 7, 23, 12]
 
@@ -70,7 +70,7 @@ def test_accumulation_under_the_stock_trainer_changes_nothing(head, tmp_path):
     )
 
 
-@both_families
+@every_family
 @every_head
 def test_save_and_load_give_the_same_outputs(family, head, tmp_path):
     auto_class, fields, inputs = examples(head)
@@ -80,7 +80,7 @@ def test_save_and_load_give_the_same_outputs(family, head, tmp_path):
     assert_close(loaded(**inputs, return_dict=False), model(**inputs).to_tuple(), rtol=0, atol=0)
 
 
-@both_families
+@every_family
 def test_a_new_head_is_initialised_and_the_encoder_is_kept(family, tmp_path):
     model = build(family, add_pooler=False)
     model.save_pretrained(tmp_path)
@@ -100,7 +100,7 @@ def test_the_masked_head_runs_on_masked_positions_only_while_training():
     assert_close(few.loss, whole.loss)
 
 
-@both_families
+@every_family
 def test_hidden_states_and_embeddings_as_input(family):
     model, inputs = build(family), batch(LENGTHS)
     result = model(**inputs, output_hidden_states=True)
@@ -110,7 +110,7 @@ def test_hidden_states_and_embeddings_as_input(family):
     assert_close(model(inputs_embeds=embedded, **inputs)[0], result.last_hidden_state)
 
 
-@both_families
+@every_family
 def test_activation_checkpointing_gives_the_same_gradients(family):
     auto_class, fields, inputs = examples("tokens")
     plain, checkpointed = (build(family, auto_class, **fields).train() for _ in range(2))
@@ -123,7 +123,7 @@ def test_activation_checkpointing_gives_the_same_gradients(family):
     assert_close(*({n: p.grad for n, p in m.named_parameters()} for m in (plain, checkpointed)))
 
 
-@both_families
+@every_family
 def test_resizing_keeps_the_old_logits_and_the_tie(family, tmp_path):
     model, inputs = build(family, "AutoModelForMaskedLM"), batch(LENGTHS)
     before = model(**inputs).logits
@@ -136,7 +136,7 @@ def test_resizing_keeps_the_old_logits_and_the_tie(family, tmp_path):
     assert_close(after[..., :50], before)
 
 
-@both_families
+@every_family
 @pytest.mark.parametrize("autocast", [True, False])
 def test_bf16_is_close_to_fp32(family, autocast):
     auto_class, fields, inputs = examples("tokens")
@@ -150,7 +150,7 @@ def test_bf16_is_close_to_fp32(family, autocast):
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
 
 
-@both_families
+@every_family
 def test_stock_peft_adapts_and_merges(family):
     import peft
 
@@ -164,7 +164,7 @@ def test_stock_peft_adapts_and_merges(family):
     assert_close(model.merge_and_unload()(**inputs).logits, result.logits)
 
 
-@both_families
+@every_family
 def test_the_pipelines_read_a_long_text(family, tmp_path):
     tokenizer, text = tiny.tokenizer(), tiny.text(6) + " Der [MASK] ist gut"
     inputs = tokenizer(text, return_tensors="pt")
@@ -187,7 +187,7 @@ def test_the_pipelines_read_a_long_text(family, tmp_path):
     assert [one["entity"] for one in found] == [f"LABEL_{i}" for i in logits[1:-1].argmax(-1)]
 
 
-@both_families
+@every_family
 def test_input_past_the_length_names_both_numbers(family):
     with pytest.raises(ValueError, match=r"201 tokens.*at most 200"):
         build(family)(**batch([201]))

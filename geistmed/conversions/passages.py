@@ -1,0 +1,65 @@
+"""The passages that calibration learns from, and those that it is measured on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.resources import files
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from geistmed.cards.history import DataRecord
+from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike
+from geistmed.pretraining.cache import digest
+from geistmed.pretraining.packing import Counts, Packer
+from geistmed.pretraining.survey import read_texts, text_key
+
+SHIPPED = "geistmed's model-written texts"
+SURVEYED = 2000  # the documents of a corpus that are looked at
+TEXTS = 32  # the long ones among them that are used
+HELD_SHARE = 4  # one text in so many is held out
+
+Passage = list[int]
+
+
+@dataclass(frozen=True)
+class Passages:
+    learning: list[Passage]
+    held: list[Passage]
+    record: DataRecord
+
+
+def shipped_texts() -> Iterator[str]:
+    for file in files("geistmed.conversions").joinpath("texts").iterdir():
+        if file.name.endswith(".txt"):
+            yield file.read_text("utf-8")
+
+
+def choose_passages(
+    corpus: PathLike | None, settings: ReadSettings, tokenizer: Any, least: int, most: int
+) -> Passages:
+    """Passages of more than `least` and at most `most` tokens. No text serves both ends."""
+    texts = shipped_texts() if corpus is None else read_texts(corpus, settings)
+    # In the order of their hashes: a sample that the order of the files does not sway.
+    shuffled = sorted(set(islice(texts, SURVEYED)), key=text_key)
+    packer = Packer(tokenizer, most, "documents")
+    cut = ([row for row in packer([text], Counts()) if len(row) > least] for text in shuffled)
+    groups = list(islice(filter(None, cut), TEXTS))
+    name = SHIPPED if corpus is None else source_name(corpus)
+    tokens = sum(len(row) for group in groups for row in group)
+    hub_id = None if corpus is None else hub_dataset_id(corpus)
+    record = DataRecord("calibration", name, len(groups), tokens, digest(groups)[:16], hub_id)
+    if len(groups) == 1:  # a lone text has to serve both after all
+        groups = [[row] for row in groups[0]]
+    if len(groups) < 2:
+        raise GeistmedError(
+            f"Calibration needs two texts of more than {least} tokens, and finds {len(groups)} "
+            f"in {name}. Give --calibrate long documents, or pass --far-heads 0."
+        )
+    held = -(-len(groups) // HELD_SHARE)
+    return Passages(_in_turns(groups[held:]), _in_turns(groups[:held]), record)
+
+
+def _in_turns(groups: list[list[Passage]]) -> list[Passage]:
+    """Every text's first passage, then every second one, and so on."""
+    return list(filter(None, chain.from_iterable(zip_longest(*groups))))
