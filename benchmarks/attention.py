@@ -1,4 +1,4 @@
-"""Our two families against stock models and against the limit: the layers with no attention."""
+"""Our families against stock models and against the limit: the layers with no attention."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -11,10 +11,10 @@ import transformers
 from torch import Tensor
 
 from benchmarks.measure import all_times, describe_machine, describe_ratio, working_memory
-from geistmed.modeling import longformer, nystromformer
+from geistmed.modeling import farsight, longformer, nystromformer
 from geistmed.modeling.attention import Plan, SelfAttention
 
-OURS = ("our Longformer", "our Nyströmformer")
+OURS = ("our Longformer", "our Nyströmformer", "our farsight")
 FEW = ("limit", *OURS, "stock Longformer")
 ALL = (*FEW, "stock Nyströmformer", "source, full attention")
 
@@ -44,6 +44,10 @@ def build(name: str, length: int, layers: int, **sizes: int) -> torch.nn.Module:
         "max_position_embeddings": max(length, 512) + 2,
         **sizes,
     }
+    if name == "our farsight":
+        far_heads = [[0, 1][: 1 + (layer % 3 > 0)] for layer in range(layers)]  # 20 in 12 layers
+        fields = {**shared, "far_heads": far_heads}
+        return farsight.GeistmedFarsightModel(farsight.GeistmedFarsightConfig.from_dict(fields))
     if name == "our Nyströmformer":
         config = nystromformer.GeistmedNystromformerConfig(**shared)
         return nystromformer.GeistmedNystromformerModel(config)

@@ -1,9 +1,24 @@
-from benchmarks import gpu
+from benchmarks import farsight, gpu, two_facts
+from tests.modeling.models import config
 
 
 def test_the_gpu_command_runs_at_a_tiny_size(capsys):
     gpu.main(["--tiny"])
     printed = capsys.readouterr().out
-    assert printed.count("bf16 against fp32") == 2
-    assert printed.count("LoRA True") == 2
+    assert printed.count("bf16 against fp32") == 3
+    assert printed.count("LoRA True") == 3
     assert "| training step | stock Longformer |" in printed
+
+
+def test_farsight_is_timed_against_the_windows(tmp_path, capsys):
+    config("farsight").save_pretrained(tmp_path)
+    farsight.main([str(tmp_path), "--rounds", "1"])
+    printed = capsys.readouterr().out
+    assert "200 tokens, 20 windows, 3 far heads" in printed
+    assert "| training step |" in printed
+
+
+def test_only_far_heads_join_two_facts_from_different_windows():
+    task = {"window": 16, "gap": 48, "steps": 300, "seed": 0}
+    assert two_facts.accuracy(True, **task) > 0.9
+    assert abs(two_facts.accuracy(False, **task) - 0.5) < 0.08

@@ -12,9 +12,8 @@ import transformers
 from sklearn.metrics import f1_score
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from benchmarks.experiments import coding, entities, germeval, positions
+from benchmarks.experiments import coding, context, entities, germeval, pooling
 from benchmarks.experiments.difference import f1_difference
-from benchmarks.masked_loss import token_losses
 from geistmed import Document, Entity, WholeWordMaskingCollator
 from geistmed.finetuning.job import FinetuneJob
 from geistmed.tasks.encoding import DocumentEncoder
@@ -93,15 +92,15 @@ def test_entities_are_scored_in_all_and_past_the_cut(run, tmp_path):
     letters = folder(tmp_path, "grascco")
     for name in ("train", "test"):
         toy.write(letters, "ner", name, 12, length=60)
-    figures, table = run(entities, *WINDOW)
-    assert list(figures) == list(entities.WAYS)
-    assert figures["cut"]["late"]["recall"] == 0
+    figures, table = run(entities, *WINDOW, "--seeds", "1")
+    assert list(figures) == [f"{way}-1" for way in entities.WAYS]
+    assert figures["cut-1"]["late"]["recall"] == 0
     supports = [
-        sum(label["support"] for label in figures["cut"][part]["per_label"].values())
+        sum(label["support"] for label in figures["cut-1"][part]["per_label"].values())
         for part in ("late", "all")
     ]
     assert 0 < supports[0] < supports[1]
-    assert table.count(" to ") == 5 * 2 + 4 * 2
+    assert table.count(" to ") == len(entities.WAYS) - 1
 
 
 def test_late_entities_are_those_that_the_first_window_does_not_reach():
@@ -124,6 +123,8 @@ def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
     assert list(figures) == ["tf-idf", "cut", "longformer"]
     assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
     assert figures["tf-idf"]["test"]["f1"] > 0.9
+    scores = run(pooling)[0]["frozen"]["scores"]
+    assert len({tuple(scores[name]) for name in ("first", "mean", "max")}) == 3
 
 
 def test_a_difference_of_f1_is_scikit_learns_and_is_paired():
@@ -141,19 +142,26 @@ def test_a_difference_of_f1_is_scikit_learns_and_is_paired():
     assert f1_difference(gold, one, one)["intervals"]["f1"] == [0, 0]
 
 
-def test_positions_compares_all_ways_on_the_same_masks(run, tmp_path):
+def test_context_compares_all_ways_on_the_same_masks(run, tmp_path):
     rows = [{"text": tiny.text(8 + seed, seed)} for seed in range(14)]
     tiny.write_jsonl(folder(tmp_path, "court-decisions") / "decisions.jsonl", rows)
-    figures, table = run(positions, *WINDOW, "--steps", "3")
-    cut = np.array(figures.pop("source-cut")["counts"])
-    assert cut[:, 0].any()
-    assert not cut[:, 1:].any()
-    assert len(figures) == 7
-    assert all(own["counts"] == figures["longformer"]["counts"] for own in figures.values())
-    gates = [figures[f"nystromformer{x}"]["gate"]["max"] for x in ("", "-trained", "-trained-shut")]
-    assert gates[0] == gates[2] == 0 < gates[1]
-    assert "unread" in table
-    assert (tmp_path / "work/positions/positions.png").read_bytes().startswith(b"\x89PNG")
+    tiny.write_jsonl(folder(tmp_path, "grascco") / "train.jsonl", rows[:3])
+    figures, table = run(context, *WINDOW, "--steps", "3")
+    assert list(figures) == list(context.WAYS)
+    assert len({tuple(own["decisions"]["counts"]) for own in figures.values()}) == 1
+    assert figures["nystromformer-trained-shut"]["remark"].endswith("at most 0.000")
+    assert not figures["nystromformer-trained"]["remark"].endswith("at most 0.000")
+    assert table.count("±") == 2 * (len(context.WAYS) - 1)
+
+
+def test_the_standard_error_of_a_ratio_is_that_of_resampling():
+    rng = np.random.default_rng(0)
+    below = rng.uniform(50, 150, 200)
+    above = below * rng.normal(0.9, 0.3, 200)
+    draws = rng.integers(200, size=(4000, 200))
+    said = context.compared({"sums": above, "counts": [1]}, {"sums": below})
+    spread = (above[draws].sum(1) / below[draws].sum(1)).std()
+    assert float(said.rpartition("±")[2]) == pytest.approx(spread, abs=1e-3)
 
 
 @pytest.mark.parametrize(("length", "overlap"), [(32, 0), (12, 0), (12, 3), (13, 4), (31, 8)])
@@ -162,7 +170,7 @@ def test_windows_score_each_masked_token_once(source, length, overlap):
     model = transformers.AutoModelForMaskedLM.from_pretrained(source)
     ids = tokenizer(tiny.text(9), truncation=True, max_length=32)["input_ids"]
     document = WholeWordMaskingCollator(tokenizer, 0.5, seed=0)([ids])
-    places, losses = token_losses(model, document, length, overlap)
+    places, losses = context.token_losses(model, document, length, overlap)
     assert places.tolist() == (document["labels"][0] != -100).nonzero()[:, 0].tolist()
     with torch.no_grad():
         whole = float(model(**document).loss)

@@ -86,13 +86,14 @@ class Bench:
             self.figures[name] = compute() | {"machine": describe_machine()}
             self._write()
 
-    def model(self, family: str) -> Path | str:
+    def model(self, family: str, calibrate: Path | None = None) -> Path | str:
         """The source itself, or its conversion to a family."""
         if family == "source":
             return self.source
-        out = self.folder / f"converted-{family}"
+        out = self.folder / f"{'calibrated' if calibrate else 'converted'}-{family}"
         if not (out / "config.json").exists():
-            geistmed("convert", self.source, out, "--to", family, "--overwrite")
+            corpus = ("--calibrate", calibrate) if calibrate else ()
+            geistmed("convert", self.source, out, "--to", family, *corpus, "--overwrite")
         return out
 
     def train(self, name: str, command: str, family: str, *arguments: object) -> Path:

@@ -1,9 +1,11 @@
-"""Entities in clinical letters, read in four ways: in all, and past the source's first window."""
+"""Entities in clinical letters, read in several ways: in all, and past the first window."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.experiments.bench import (
     Bench,
@@ -24,6 +26,7 @@ from geistmed.tasks.encoding import DocumentEncoder
 WAYS: dict[str, tuple[str, list[str], list[str]]] = {
     "cut": ("source", [], ["--truncate"]),
     "windows": ("source", [], []),
+    "farsight": ("farsight", [], []),
     "longformer": ("longformer", [], []),
     "nystromformer": ("nystromformer", [], []),
     "longformer-lora": ("longformer", ["--lora"], []),
@@ -43,15 +46,15 @@ def past_the_cut(documents: Sequence[Document], encoder: DocumentEncoder) -> lis
     return late
 
 
-def measure(bench: Bench, data: Path, encoder: DocumentEncoder, way: str) -> Figures:
+def measure(bench: Bench, data: Path, encoder: DocumentEncoder, way: str, seed: int) -> Figures:
     family, training, reading = WAYS[way]
-    task = ("--task", "ner", "--train", data / "train.jsonl", *training)
-    model = bench.train(family + "".join(training), "finetune", family, *task)
-    files = [data / "test.jsonl", bench.folder / f"{way}.jsonl"]
+    task = ("--task", "ner", "--train", data / "train.jsonl", "--seed", seed, *training)
+    model = bench.train(f"{family}{''.join(training)}-{seed}", "finetune", family, *task)
+    files = [data / "test.jsonl", bench.folder / f"{way}-{seed}.jsonl"]
     geistmed("predict", model, files[0], "--out", files[1], *reading)
     late = [
-        write_documents(bench.folder / name, past_the_cut(_read(file), encoder))
-        for name, file in zip(("late-gold.jsonl", "late-found.jsonl"), files, strict=True)
+        write_documents(bench.folder / f"late-{file.name}", past_the_cut(_read(file), encoder))
+        for file in files
     ]
     return {
         "all": geistmed("score", *files, "--task", "ner")["metrics"],
@@ -67,28 +70,30 @@ def _read(file: Path) -> list[Document]:
 def main(arguments: Sequence[str] | None = None) -> None:
     command = parser(__doc__, WAYS)
     command.add_argument("--window", type=int, default=512, help="the source's length")
+    command.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = command.parse_args(arguments)
     bench, data = Bench("entities", options, window=options.window), options.data / "grascco"
     tokenizer = load_tokenizer(locate(options.source, weights=False))
     encoder = DocumentEncoder(tokenizer, options.window, truncate=True)
-    for way in options.only:
-        bench.measure(way, partial(measure, bench, data, encoder, way))
+    for seed, way in product(options.seeds, options.only):
+        bench.measure(f"{way}-{seed}", partial(measure, bench, data, encoder, way, seed))
 
-    def gains(way: str) -> list[str]:
-        if way == BASELINE or BASELINE not in bench.figures:
-            return ["", ""]
-        files = (data / "test.jsonl", *(bench.folder / f"{x}.jsonl" for x in (way, BASELINE)))
-        whole = list(map(_read, files))
-        late = [past_the_cut(side, encoder) for side in whole]
-        return [percent(f1_difference(*sides)) for sides in (whole, late)]
+    def row(way: str, runs: list[str]) -> list[str]:
+        cells = [way]
+        for part in ("all", "late"):
+            scores = [100 * bench.figures[run][part]["f1"] for run in runs]
+            cells.append(f"{fmean(scores):.1f} ({', '.join(f'{x:.1f}' for x in scores)})")
+        pairs = [(run, run.replace(way, BASELINE)) for run in runs]
+        pairs = [pair for pair in pairs if way != BASELINE and pair[1] in bench.figures]
+        sides = ([_read(bench.folder / f"{run}.jsonl") for run in pair] for pair in pairs)
+        gains = (percent(f1_difference(_read(data / "test.jsonl"), *own)) for own in sides)
+        return [*cells, ", ".join(gains), bench.figures[runs[0]]["training"]]
 
+    done = {way: sorted(x for x in bench.figures if x.rpartition("-")[0] == way) for way in WAYS}
     after = f"after token {options.window}"
     bench.report(
-        ["reads", "F1", after, f"F1 minus {BASELINE}", f"the same {after}", "training"],
-        (
-            [way, percent(own["all"]), percent(own["late"]), *gains(way), own["training"]]
-            for way, own in bench.figures.items()
-        ),
+        ["reads", "mean F1 (each seed's)", after, f"each seed's F1 minus {BASELINE}", "training"],
+        (row(way, runs) for way, runs in done.items() if runs),
     )
 
 

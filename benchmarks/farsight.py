@@ -1,0 +1,58 @@
+"""A farsight model's time and memory, against stock BERT on the same windows."""
+
+import argparse
+import copy
+from collections.abc import Sequence
+from functools import partial
+from statistics import median
+
+import torch
+import transformers
+from torch import Tensor
+
+from benchmarks.measure import all_times, describe_machine, describe_ratio, working_memory
+from geistmed.conversions.sources import bert_settings
+from geistmed.modeling.overlap import Windows
+
+
+def step(model: torch.nn.Module, batches: Sequence[Tensor], train: bool) -> None:
+    with torch.set_grad_enabled(train):
+        states = [model.train(train)(ids).last_hidden_state for ids in batches]
+        if train:
+            torch.stack([state.square().mean() for state in states]).sum().backward()
+            model.zero_grad()
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a farsight model, of which only the config is read")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args(arguments)
+    config = transformers.AutoConfig.from_pretrained(options.model)
+    length, size = config.max_position_embeddings, config.attention_window
+    # With its attention dropout, the source would leave the fused kernel and be slower.
+    stock = bert_settings(config) | {"attention_probs_dropout_prob": 0.0}
+    source = transformers.BertModel(transformers.BertConfig(**stock, max_position_embeddings=size))
+    ours = transformers.AutoModel.from_config(copy.deepcopy(config))
+
+    ids = torch.randint(config.vocab_size // 2, config.vocab_size, (length,))
+    laid = Windows(length, size, config.window_overlap, (1, 1), ids.device)
+    *whole, last = ids[laid.token].split(laid.sizes)  # the last is shorter, and needs no padding
+    heads = sum(map(len, config.far_heads))
+    print(f"{describe_machine()}; {length:,} tokens, {len(laid.sizes)} windows, {heads} far heads")
+    print("\n| work | windows | farsight | x the time | x the memory |\n" + "|---" * 5 + "|")
+    for title, train in (("inference", False), ("training step", True)):
+        work = {
+            "windows": partial(step, source, [torch.stack(whole), last[None]], train),
+            "farsight": partial(step, ours, [ids[None]], train),
+        }
+        memory = {name: working_memory(run) for name, run in work.items()}  # also the warm-up
+        seconds = all_times(work, options.rounds)
+        cells = [f"{median(seconds[name]):.1f} s, {memory[name]:,.0f} MB" for name in work]
+        cells.append(describe_ratio(seconds["farsight"], seconds["windows"]))
+        cells.append(f"{memory['farsight'] / memory['windows']:.2f}")
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
