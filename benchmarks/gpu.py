@@ -16,7 +16,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 import geistmed
 from benchmarks.attention import OURS, build, step
 from benchmarks.measure import best_times
-from geistmed.training.hardware import Hardware
+from geistmed.runtime.hardware import Hardware
 
 RIVALS = ("stock Longformer", "source, full attention", "limit")
 TINY = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "vocab_size": 100}

@@ -14,7 +14,7 @@ from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.models import load_config, load_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.reading import read_documents
-from geistmed.training.hardware import PASS_TOKENS, cpu_has_bf16
+from geistmed.runtime.hardware import PASS_TOKENS, cpu_has_bf16
 
 WINDOW, OVERLAP = 512, 128
 

@@ -20,14 +20,14 @@ from benchmarks.measure import best_times, describe_machine
 from geistmed import WholeWordMaskingCollator
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.data.corpora import read_texts
 from geistmed.data.reading import ReadSettings
 from geistmed.modeling.longformer import GeistmedLongformerConfig, GeistmedLongformerForMaskedLM
 from geistmed.pretraining.cache import Cache
 from geistmed.pretraining.corpora import Corpus, prepare
-from geistmed.pretraining.job import masked_loss
-from geistmed.pretraining.packing import Packer
-from geistmed.pretraining.survey import read_texts
-from geistmed.training.hardware import cpu_has_bf16
+from geistmed.pretraining.pretrain_job import masked_loss
+from geistmed.runtime.hardware import cpu_has_bf16
+from geistmed.training.packing import Packer
 
 LENGTH = 512
 

@@ -1,97 +1,124 @@
-"""Writing results so that a failure leaves nothing half-written."""
+"""Writing results whole or not at all, and without harm to what the user has there."""
 
+import errno
+import logging
 import os
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatch
+from itertools import count
 from pathlib import Path
 from typing import TextIO
 
 from geistmed.errors import GeistmedError
+from geistmed.signals import holding_signals
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
-# What an earlier model may have left that would be mistaken for part of the new one.
-MODEL_PARTS = (
-    "config.json",
-    "model*.safetensors*",
-    "pytorch_model*.bin*",
-    "adapter",
-    "adapter_config.json",
-    "adapter_model.safetensors",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "perplexity.png",
-    "search.json",
-)
+# Scratch has a fixed name, so that the next run clears away what a killed one has left.
+STAGING = ".geistmed-staging"
 
 
-def _check_writable(path: Path) -> None:
-    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if not existing.is_dir():
-        raise GeistmedError(f"{existing} is a file, not a folder. Choose another output path.")
-    if not os.access(existing, os.W_OK):
-        raise GeistmedError(f"{existing} is not writable. Choose another output path.")
-
-
-def check_folder(out: PathLike, overwrite: bool) -> Path:
-    """Call before any long work."""
-    folder = Path(out)
-    _check_writable(folder)
-    if folder.exists() and any(folder.iterdir()) and not overwrite:
-        raise GeistmedError(f"{folder} is not empty. Choose another folder, or pass --overwrite.")
-    return folder
-
-
-def check_file(out: PathLike, inputs: Iterable[PathLike] = ()) -> Path:
-    """Call before any long work."""
-    file = Path(out)
-    _check_writable(file.parent)
-    if file.is_dir():
-        raise GeistmedError(f"{file} is a folder. Give the name of a file to write.")
-    if file.exists() and any(Path(given).exists() and file.samefile(given) for given in inputs):
-        raise GeistmedError(f"{file} is also an input. Choose another output file.")
-    return file
+def write_failure(path: Path, error: Exception) -> GeistmedError:
+    reason = " ".join(str(error).split())[:200]
+    return GeistmedError(f"{path} could not be written ({reason}). Check the free disk space.")
 
 
 @contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder whose content, once whole, replaces the model in `folder`.
-
-    Files that belong to no model are left alone.
-    """
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
+def writing(path: Path) -> Iterator[None]:
+    """safetensors, torch and tokenizers each have their own error for a full disk."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".staging-", dir=folder) as scratch:
-            yield Path(scratch)
-            for old in folder.iterdir():
-                if any(fnmatch(old.name, pattern) for pattern in MODEL_PARTS):
-                    shutil.rmtree(old) if old.is_dir() else old.unlink()
-            # Nothing loads without config.json, so it comes last.
-            for new in sorted(Path(scratch).iterdir(), key=lambda file: file.name == "config.json"):
-                new.replace(folder / new.name)
-    except BaseException:
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()
+        yield
+    except GeistmedError:
         raise
+    except Exception as error:
+        raise write_failure(path, error) from error
 
 
 @contextmanager
 def staged_file(file: Path) -> Iterator[TextIO]:
-    """Yield a UTF-8 stream whose content, once whole, becomes `file`."""
+    """Yield a UTF-8 stream whose content, once whole, becomes `file`, or what it links to."""
     if file.exists() and not file.is_file():  # a pipe or a device, which must not be replaced
         with file.open("w", encoding="utf-8", newline="") as stream:
             yield stream
         return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    scratch = file.with_name(f".{file.name}.{os.getpid()}.partial")
+    real = file.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    scratch = real.with_name(f".{real.name}.partial")
+    scratch.unlink(missing_ok=True)
     try:
-        with scratch.open("w", encoding="utf-8", newline="") as stream:
+        with scratch.open("x", encoding="utf-8", newline="") as stream:
+            if real.exists():
+                shutil.copymode(real, scratch)
             yield stream
-        scratch.replace(file)
+        scratch.replace(real)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise write_failure(file, error) from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged_folder(folder: Path, recorded: Collection[str]) -> Iterator[Path]:
+    """Yield a scratch folder whose files, once all are whole, replace the `recorded` ones.
+
+    Every other file stays. One that is in the way gets another name.
+    """
+    scratch = folder / STAGING
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        with writing(folder):
+            scratch.mkdir(parents=True)
+            yield scratch
+            with holding_signals():
+                _move_in(scratch, folder, recorded)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _move_in(scratch: Path, folder: Path, recorded: Collection[str]) -> None:
+    level_modes(scratch)
+    # The record comes first. Nothing loads without config.json, so that comes last.
+    names = sorted(file_names(scratch), key=lambda x: (x != "geistmed.json", x == "config.json"))
+    for name in names:
+        if (old := folder / name).is_file():
+            shutil.copymode(old, scratch / name)
+        if old.parent.is_file():
+            set_aside(old.parent)
+        elif os.path.lexists(old) and name not in recorded:
+            set_aside(old)
+    remove_files(folder, set(recorded) - {"geistmed.json"})
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        (scratch / name).replace(folder / name)
+
+
+def file_names(folder: Path) -> list[str]:
+    return sorted(x.relative_to(folder).as_posix() for x in folder.rglob("*") if x.is_file())
+
+
+def remove_files(folder: Path, names: Collection[str]) -> None:
+    """And the folders that this empties. A name that leads out of `folder` removes nothing."""
+    for file in (folder / name for name in names):
+        if (file.parent.resolve() / "x").is_relative_to(folder.resolve()) and file.is_file():
+            file.unlink()
+            if file.parent != folder:
+                with suppress(OSError):
+                    file.parent.rmdir()
+
+
+def set_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.name}.old{number or ''}") for number in count())
+    free = path.rename(next(name for name in names if not os.path.lexists(name)))
+    log.warning("%s is not geistmed's, and was in the way. It is now %s.", path, free.name)
+
+
+def level_modes(folder: Path) -> None:
+    """Give the files of a new folder the mode that the umask gives. safetensors sets its own."""
+    with suppress(PermissionError):  # some network drives have no modes
+        for name in file_names(folder):
+            (folder / name).chmod(folder.stat().st_mode & 0o666)

@@ -34,21 +34,23 @@ BUILT_IN = {
     },
     # A file goes to the first format that recognises it.
     "formats": {
-        "brat": "geistmed.data.brat:BRAT",
-        "cas": "geistmed.data.cas:CAS",
-        "jsonl": "geistmed.data.jsonl:JSONL",
-        "germeval2014": "geistmed.data.conll:GERMEVAL2014",
-        "conll": "geistmed.data.conll:CONLL",
-        "csv": "geistmed.data.delimited:DELIMITED",
-        "tsv": "geistmed.data.delimited:DELIMITED",
-        "excel": "geistmed.data.excel:EXCEL",
-        "parquet": "geistmed.data.arrow:PARQUET",
-        "arrow": "geistmed.data.arrow:ARROW",
-        "text": "geistmed.data.text:TEXT",
-        "lines": "geistmed.data.text:LINES",
-        "blocks": "geistmed.data.text:BLOCKS",
+        "brat": "geistmed.data.readers.brat:BRAT",
+        "cas": "geistmed.data.readers.cas:CAS",
+        "jsonl": "geistmed.data.readers.jsonl:JSONL",
+        "germeval2014": "geistmed.data.readers.conll:GERMEVAL2014",
+        "conll": "geistmed.data.readers.conll:CONLL",
+        "csv": "geistmed.data.readers.delimited:DELIMITED",
+        "tsv": "geistmed.data.readers.delimited:DELIMITED",
+        "excel": "geistmed.data.readers.excel:EXCEL",
+        "parquet": "geistmed.data.readers.arrow:PARQUET",
+        "arrow": "geistmed.data.readers.arrow:ARROW",
+        "text": "geistmed.data.readers.text:TEXT",
+        "lines": "geistmed.data.readers.text:LINES",
+        "blocks": "geistmed.data.readers.text:BLOCKS",
     },
 }
+# Names that the first release did not have. A plugin may have had one first, and so it wins.
+YIELDING = {("architectures", "farsight")}
 BASES = {
     "sources": "geistmed.conversions.sources:Source",
     "architectures": "geistmed.modeling.configuration:LongConfig",
@@ -63,7 +65,10 @@ def find(group: str) -> dict[str, list[EntryPoint]]:
     full = f"geistmed.{group}"
     found = {name: [EntryPoint(name, value, full)] for name, value in BUILT_IN[group].items()}
     for entry in entry_points(group=full):
-        found.setdefault(entry.name, []).append(entry)
+        rivals = found.get(entry.name, [])
+        if (group, entry.name) in YIELDING:
+            rivals = [rival for rival in rivals if rival.dist]
+        found[entry.name] = [*rivals, entry]
     return found
 
 

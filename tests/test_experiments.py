@@ -15,7 +15,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from benchmarks.experiments import coding, context, entities, germeval, pooling
 from benchmarks.experiments.difference import f1_difference
 from geistmed import Document, Entity, WholeWordMaskingCollator
-from geistmed.finetuning.job import FinetuneJob
+from geistmed.finetuning.finetune_job import FinetuneJob
 from geistmed.tasks.encoding import DocumentEncoder
 from tests import tiny
 from tests.finetuning import toy

@@ -47,3 +47,15 @@ def test_an_interrupted_run_resumes(name, cli):
     if name == "pretrain":
         weights = load_file("pretrain/model.safetensors")["bert.embeddings.word_embeddings.weight"]
         assert_close(weights, load_file("expected.safetensors")[name], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["pretrain", "search"])
+def test_a_setting_that_a_later_release_adds_stops_no_resume(name, cli):
+    for file in (*Path(name).rglob("geistmed-checkpoint.json"), *Path(name).rglob("state.json")):
+        stored = json.loads(file.read_text())
+        del stored["identity"]["lora"]
+        file.write_text(json.dumps(stored))
+    command = json.loads(Path("commands.json").read_text())[name]
+    outcome = cli(*command.split(), "--resume", "--json")
+    assert "afresh" not in outcome.stderr
+    assert outcome.json["out"] == name

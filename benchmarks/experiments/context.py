@@ -22,9 +22,9 @@ from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.modeling.losses import IGNORE
 from geistmed.modeling.nystromformer import Gate
-from geistmed.pretraining.job import masked_logits
-from geistmed.pretraining.starting import load_masked_model
-from geistmed.training.batches import Batch
+from geistmed.pretraining.masked_model import load_masked_model
+from geistmed.pretraining.pretrain_job import masked_logits
+from geistmed.runtime.batches import Batch
 
 LENGTH = 8192
 BASELINE = "source"
@@ -73,7 +73,7 @@ def measure(bench: Bench, sets: dict[str, list[Batch]], others: Path, way: str) 
         figures["remark"] = describe_training(folder)
     elif family == "farsight":
         figures["remark"] = f"{last_step(Path(folder))['settings']['far_heads']} far heads"
-    model = load_masked_model(locate(folder), None).eval()
+    model = load_masked_model(locate(folder), None)[0].eval()
     if gates := [layer.weight.data for layer in model.modules() if isinstance(layer, Gate)]:
         sizes = torch.cat([gate.zero_() if "shut" in how else gate for gate in gates]).abs()
         figures["remark"] += f"; gates {sizes.mean():.3f} on average, at most {sizes.max():.3f}"

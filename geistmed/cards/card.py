@@ -58,7 +58,8 @@ def write_card(folder: Path, history: History, text: str | None = None) -> None:
     with staged_file(folder / readme.FILE_NAME) as stream:
         stream.write(text)
     if step := plot.plotted_step(history):
-        (folder / plot.FILE_NAME).write_bytes(plot.draw(step))
+        with staged_file(folder / plot.FILE_NAME) as stream:
+            stream.buffer.write(plot.draw(step))
 
 
 @cache

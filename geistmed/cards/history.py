@@ -13,9 +13,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from geistmed.cards.hub import is_hub_id
 from geistmed.cards.privacy import without_folders
 from geistmed.cards.readme import Readme
+from geistmed.data.locations import is_hub_id
 from geistmed.errors import GeistmedError
 from geistmed.outputs import staged_file
 
@@ -86,6 +86,7 @@ class History:
     parameters: int = 0
     max_length: int = 0
     steps: list[Step] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # what geistmed wrote, and so may replace
 
     @property
     def base_model(self) -> str | None:
@@ -122,7 +123,7 @@ class History:
             history.adopt_terms(Readme.read(folder).metadata)
         except GeistmedError as error:
             log.warning("%s Its licence and language are not carried over.", error)
-        history.repo_id = None
+        history.repo_id, history.files = None, []
         if hub_id:
             history.ancestors.append(Ancestor(hub_id, revision, len(history.steps)))
         return history

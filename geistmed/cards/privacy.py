@@ -56,7 +56,4 @@ def _readable_part(source: Path | bytes) -> bytes:
     if source.suffix != ".safetensors":
         return source.read_bytes()
     with source.open("rb") as stream:
-        header_size = int.from_bytes(stream.read(8), "little")
-        if not 0 < header_size < source.stat().st_size:
-            raise GeistmedError(f"{source} is damaged: it is no safetensors file.")
-        return stream.read(header_size)
+        return stream.read(int.from_bytes(stream.read(8), "little"))  # the header

@@ -1,15 +1,13 @@
 """README.md, which both geistmed and the user write in.
 
-A closing comment holds a digest of every line and metadata entry that geistmed wrote. Whatever
-differs from those is the user's, wherever it stands, and outlasts the next writing.
+A closing comment holds a digest of every line and metadata entry that geistmed wrote. All others
+are the user's, and outlast the next writing: above the card if they stood there, and else below.
 """
 
 import hashlib
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +16,10 @@ from huggingface_hub import CardData, RepoCard
 
 from geistmed.errors import GeistmedError
 
-log = logging.getLogger(__name__)
-
 FILE_NAME = "README.md"
 MARK = "<!-- Keep this comment: by it, geistmed tells its own lines from yours. v1 {} / {} -->"
-MARKED = re.compile(r"\n*" + MARK.format("([0-9a-f ]*)", "([0-9a-f ]*)"))
+MARKED = re.compile(MARK.format("([0-9a-f ]*)", "([0-9a-f ]*)"))
+FRAME = re.compile(r"```\w*|\W*")
 
 
 def _digest(value: object) -> str:
@@ -33,7 +30,8 @@ def _digest(value: object) -> str:
 @dataclass(frozen=True)
 class Readme:
     metadata: dict[str, Any] = field(default_factory=dict)
-    lines: list[str] = field(default_factory=list)
+    body: str = ""
+    after: str = ""  # what follows the closing comment
     written_entries: list[str] = field(default_factory=list)  # digests
     written_lines: list[str] = field(default_factory=list)
 
@@ -52,10 +50,8 @@ class Readme:
         except (ValueError, TypeError, yaml.YAMLError) as error:
             reason = " ".join(str(error).split())
             raise GeistmedError(f"The metadata at the top of {file} is invalid: {reason}") from None
-        mark = MARKED.search(body)
-        entries, lines = mark.groups() if mark else ("", "")
-        body = MARKED.sub("", body).strip("\n")
-        return cls(metadata, body.split("\n") if body else [], entries.split(), lines.split())
+        body, entries, lines, after = [*MARKED.split(body, maxsplit=1), "", "", ""][:4]
+        return cls(metadata, body.strip("\n"), after.strip("\n"), entries.split(), lines.split())
 
     def rewritten(self, metadata: dict[str, Any], body: str, overrule: Sequence[str] = ()) -> str:
         """The new file, with the user's changes to all but the metadata keys in `overrule`."""
@@ -65,46 +61,21 @@ class Readme:
             for key, value in self.metadata.items()
             if key not in overrule and _digest({key: value}) not in self.written_entries
         }
-        deleted = {key for key in entries if entries[key] in self.written_entries}
-        deleted -= {*self.metadata, *overrule}
-        merged = {key: value for key, value in metadata.items() if key not in deleted} | own
+        above, below = self._own_paragraphs()
+        body = body.strip("\n")
+        mark = MARK.format(" ".join(entries.values()), " ".join(map(_digest, body.split("\n"))))
+        top = f"---\n{CardData(**metadata | own).to_yaml()}\n---"
+        return "\n\n".join([top, *above, body, mark, *below]) + "\n"
 
-        lines = body.strip("\n").split("\n")
-        if self.written_lines:
-            kept = _merge(self.written_lines, self.lines, lines)
-        else:
-            kept = [*self.lines, "", *lines] if self.lines else lines
-        mark = MARK.format(" ".join(entries.values()), " ".join(map(_digest, lines)))
-        return "\n".join(["---", CardData(**merged).to_yaml(), "---", "", *kept, "", mark, ""])
-
-
-def _changes(base: list[str], lines: list[str]) -> tuple[dict[int, str], dict[int, list[str]]]:
-    """By their place in `base`: the lines that are still there, and the new ones before it."""
-    kept: dict[int, str] = {}
-    added = {}
-    matcher = SequenceMatcher(None, base, list(map(_digest, lines)), autojunk=False)
-    for kind, start, stop, first, last in matcher.get_opcodes():
-        if kind == "equal":
-            kept.update(zip(range(start, stop), lines[first:last], strict=True))
-        else:
-            added[start] = lines[first:last]
-    return kept, added
-
-
-def _merge(base: list[str], edited: list[str], new: list[str]) -> list[str]:
-    """Apply both sides' changes. Where both changed one line, both versions stay."""
-    user_kept, user_added = _changes(base, edited)
-    our_kept, our_added = _changes(base, new)
-    merged = []
-    for place in range(len(base) + 1):
-        theirs, ours = user_added.get(place, []), our_added.get(place, [])
-        merged += theirs if theirs == ours else theirs + ours
-        if place in user_kept and place in our_kept:
-            merged.append(our_kept[place])
-        elif ours and ours != theirs and place not in {*user_kept, *our_kept, len(base)}:
-            log.warning(
-                "%s gets a new version of a line that you had changed. Check it: %s",
-                FILE_NAME,
-                ours[0],
-            )
-    return merged
+    def _own_paragraphs(self) -> tuple[list[str], list[str]]:
+        written, above, below = set(self.written_lines), list[str](), list[str]()
+        own = above
+        for paragraph in filter(None, self.body.split("\n\n")):
+            lines = paragraph.split("\n")
+            ours = [line for line in lines if _digest(line) in written]
+            if len(ours) < len(lines):
+                # A fence or a table's rule may be just like one of ours, and is needed.
+                own.append("\n".join(x for x in lines if x not in ours or FRAME.fullmatch(x)))
+            if any(not FRAME.fullmatch(line) for line in ours):
+                own = below
+        return above, [*below, *filter(None, [self.after])]

@@ -16,7 +16,7 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
-from geistmed.cards.hub import describe_failure
+from geistmed.checkpoints.hub_errors import describe_failure
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
@@ -59,7 +59,7 @@ def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
             folder = Path(snapshot)
             if not weights or any(folder.glob(pattern)):
                 break
-    except (OSError, HTTPError, HFValidationError) as error:
+    except (OSError, HTTPError, HFValidationError, RuntimeError) as error:
         raise GeistmedError(f"{given} is not a folder here. {_explain(error, hub_id)}") from error
     return Located(given, folder, hub_id, folder.name)
 

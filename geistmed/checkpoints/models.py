@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
 
 from geistmed.checkpoints.locate import Located
 from geistmed.errors import GeistmedError
@@ -78,17 +78,28 @@ def load_model(located: Located, config: Any, auto_class: str) -> tuple[Any, set
                 output_loading_info=True,
                 trust_remote_code=False,
             )
-    except (OSError, ValueError, SafetensorError) as error:
-        reason = str(error).strip().splitlines()[0]
+    except Exception as error:  # each format of weights has its own for a damaged file
+        reason = str(error).strip().partition("\n")[0]
         raise GeistmedError(f"The weights of {located.name} do not load: {reason}") from error
     fresh = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
-    holes = sorted(key for key in fresh if "embeddings." in key or "encoder." in key)
-    if holes:
+    prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
+    if holes := sorted(key for key in fresh if key.startswith(prefix) and "pooler" not in key):
         raise GeistmedError(
             f"The weights of {located.name} do not fit its config.json: {holes[0]} and "
             f"{len(holes) - 1} more are missing or have another shape."
         )
+    takes_global = "global_attention_mask" in signature(model.base_model.forward).parameters
+    if takes_global and not isinstance(config, LongConfig):
+        model.base_model.register_forward_pre_hook(_first_token_is_global, with_kwargs=True)
     return model, fresh
+
+
+def _first_token_is_global(_: Any, given: Any, named: dict[str, Any]) -> None:
+    """As in our own models. Most heads of a stock Longformer would make no token global."""
+    if named.get("global_attention_mask") is None:
+        mask = torch.zeros_like(given[0] if given else named["input_ids"])
+        mask[:, 0] = 1
+        named["global_attention_mask"] = mask
 
 
 def max_tokens(model: Any) -> int:
@@ -99,3 +110,28 @@ def max_tokens(model: Any) -> int:
     table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return config.max_position_embeddings - (0 if padding is None else padding + 1)
+
+
+def check_length(model: Any, wanted: int | None) -> int:
+    """The row length to use: the model's own, unless a shorter one is wanted."""
+    limit = max_tokens(model)
+    if wanted is not None and wanted > limit:
+        raise GeistmedError(
+            f"Rows of {wanted} tokens are too long for this model, which reads {limit}. "
+            "Lower --max-length, or lengthen the model with `geistmed convert`."
+        )
+    return wanted or limit
+
+
+def check_vocabulary(model: Any, tokenizer: Any) -> None:
+    if len(tokenizer) > model.config.vocab_size:
+        raise GeistmedError(
+            f"The tokenizer has {len(tokenizer)} tokens, but the model only "
+            f"{model.config.vocab_size}. Use the tokenizer that the model was trained with."
+        )
+
+
+def encoder_layers(model: Any) -> list[Any]:
+    """Whatever a family calls them, it keeps them in a list."""
+    stacks = (x for x in model.base_model.modules() if isinstance(x, torch.nn.ModuleList))
+    return [layer for stack in stacks for layer in stack]

@@ -7,11 +7,12 @@ from typing import Any
 
 from geistmed import plugins
 from geistmed.cards.card import write_card
-from geistmed.cards.files import SIBLING
 from geistmed.cards.history import History
 from geistmed.cards.privacy import forget_paths
 from geistmed.checkpoints.models import max_tokens
+from geistmed.checkpoints.parts import SIBLING
 from geistmed.errors import GeistmedError
+from geistmed.modeling.configuration import LongConfig
 
 OUR_MODULE = re.compile(r"^(\s*)from geistmed\.modeling\.(\w+) import", re.MULTILINE)
 
@@ -24,7 +25,7 @@ def save_model(
     state_dict: dict[str, Any] | None = None,
 ) -> None:
     config = model.config
-    history.remote_code = config._auto_class is not None
+    history.remote_code = isinstance(config, LongConfig)
     if not history.remote_code:
         # The source's own code was never run or copied, so nothing may point to it.
         vars(config).pop("auto_map", None)

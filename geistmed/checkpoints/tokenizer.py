@@ -34,6 +34,10 @@ def load_tokenizer(located: Located) -> Any:
         backend.normalizer = normalizers.NFC()
     elif '"NFC"' not in present.__getstate__().decode():
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), present])
+    # A RoBERTa has one token type, whatever kind of tokenizer it was trained with.
+    has_model = (folder / "config.json").exists()
+    if has_model and getattr(load_config(located), "type_vocab_size", 0) < 2:
+        stock.model_input_names = [x for x in stock.model_input_names if x != "token_type_ids"]
     return with_backend(stock, backend)
 
 

@@ -10,6 +10,7 @@ import typer
 
 from geistmed.cli import output
 from geistmed.errors import GeistmedError
+from geistmed.signals import unwinding_on_sigterm
 
 # Each has an `app` with its commands. `--help` lists them in this order.
 MODULES = (
@@ -53,7 +54,7 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     try:
-        with output.reporting():
+        with output.reporting(), unwinding_on_sigterm():
             app(arguments, prog_name="geistmed")
     except GeistmedError as error:
         output.fail(str(error))

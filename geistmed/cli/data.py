@@ -7,7 +7,7 @@ from typer import Argument, Context, Option, Typer
 from geistmed.cli import options, output
 
 if TYPE_CHECKING:
-    from geistmed.finetuning.inspect import InspectResult
+    from geistmed.evaluation.inspect import InspectResult
 
 app = Typer()
 
@@ -34,7 +34,7 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show what is read from your data, before you train on it."""
-    from geistmed.finetuning.inspect import InspectSettings, inspect
+    from geistmed.evaluation.inspect import InspectSettings, inspect
 
     result = inspect(options.settings(InspectSettings, context))
     if json:

@@ -57,7 +57,7 @@ def finetune(
     json: options.Json = False,
 ) -> None:
     """Train a model to find entities or to label documents."""
-    from geistmed.finetuning.finetune import FinetuneSettings, finetune
+    from geistmed.tuning.finetune import FinetuneSettings, finetune
 
     settings = options.settings(FinetuneSettings, context)
     with pushing(push, out):
@@ -103,7 +103,7 @@ def search(
     json: options.Json = False,
 ) -> None:
     """Fine-tune with many rates, batch sizes and warm-ups, and keep the best model."""
-    from geistmed.finetuning.search import SearchSettings, search
+    from geistmed.tuning.search import SearchSettings, search
 
     settings = options.settings(SearchSettings, context)
     with pushing(push, out):

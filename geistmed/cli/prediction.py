@@ -56,7 +56,7 @@ def predict(
         raise GeistmedError("--text is shown, not written. Omit --out, or put the text in a file.")
     if data and json and out is None:
         raise GeistmedError("Without --out, stdout holds JSON Lines already. Omit --json.")
-    from geistmed.finetuning import predict as library
+    from geistmed.prediction import predict as library
 
     settings = options.settings(library.InferenceSettings, context)
     if text is not None:
@@ -93,7 +93,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a fine-tuned model on labelled data."""
-    from geistmed.finetuning.evaluate import EvaluateSettings, evaluate
+    from geistmed.evaluation.evaluate import EvaluateSettings, evaluate
 
     result = evaluate(options.settings(EvaluateSettings, context))
     if json:
@@ -117,7 +117,7 @@ def score(
     json: options.Json = False,
 ) -> None:
     """Score predictions from any system, without a model."""
-    from geistmed.finetuning.score import ScoreSettings, score
+    from geistmed.evaluation.score import ScoreSettings, score
 
     result = score(options.settings(ScoreSettings, context))
     if json:

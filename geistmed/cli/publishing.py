@@ -31,8 +31,8 @@ def pushing(repo_id: str | None, out: PathLike) -> Iterator[None]:
     if repo_id is None or process_rank() != 0:
         yield
         return
-    from geistmed.cards.hub import check_target
-    from geistmed.cards.push import PushSettings, push
+    from geistmed.publishing.hub import check_target
+    from geistmed.publishing.push import PushSettings, push
 
     repo_id = check_target(repo_id, public=False)
     yield
@@ -61,7 +61,7 @@ def card(
     json: options.Json = False,
 ) -> None:
     """Write a model's card again. What you wrote into it stays."""
-    from geistmed.cards.rewrite import CardSettings, card
+    from geistmed.publishing.card import CardSettings, card
 
     names = {}
     for pair in data_name or ():
@@ -89,7 +89,7 @@ def push(
     json: options.Json = False,
 ) -> None:
     """Upload a model to the Hub, privately unless you say otherwise."""
-    from geistmed.cards.push import PushSettings, push
+    from geistmed.publishing.push import PushSettings, push
 
     result = push(options.settings(PushSettings, context))
     if json:
@@ -107,7 +107,7 @@ def push(
 @app.command()
 def plugins(json: options.Json = False) -> None:
     """List the sources, architectures, tasks and formats, and where each comes from."""
-    from geistmed.inventory import list_plugins
+    from geistmed.publishing.inventory import list_plugins
 
     found = list_plugins()
     if json:

@@ -13,8 +13,8 @@ from geistmed import progress
 from geistmed.conversions.passages import Passage, Passages
 from geistmed.modeling.farsight import FarBias
 from geistmed.modeling.losses import IGNORE
-from geistmed.pretraining.masking import Masker
-from geistmed.training.batches import Batch, model_inputs
+from geistmed.runtime.batches import Batch, model_inputs
+from geistmed.training.masking import Masker
 
 # Every head starts nearly shut, and those that gain from the far text open in a few large steps.
 START, STEPS, RATE, BETAS = -5.0, 24, 0.8, (0.8, 0.95)
@@ -80,7 +80,7 @@ def _learn_biases(model: Any, batches: list[Batch]) -> Tensor:
             model(**batch, masked_only=True).loss.backward()
             optimizer.step()
             schedule.step()
-    return torch.stack(biases).detach()
+    return torch.stack([bias.detach() for bias in biases])
 
 
 @torch.no_grad()

@@ -14,18 +14,20 @@ from geistmed import architectures, plugins
 from geistmed.cards.history import History, Step
 from geistmed.checkpoints.locate import Located, locate
 from geistmed.checkpoints.models import load_config, load_model, read_config_file, saved_head
+from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.claims import claim_folder, claiming
 from geistmed.conversions.calibration import Calibration
 from geistmed.conversions.compare import largest_difference
 from geistmed.conversions.far_heads import open_far_heads
 from geistmed.conversions.long_sources import OwnModel
 from geistmed.conversions.settings import ConvertSettings
 from geistmed.conversions.sources import OFFSETS, POSITIONS, Source, Weights
+from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError
 from geistmed.modeling.farsight import GeistmedFarsightConfig
 from geistmed.modeling.layers import StartsAtZero
-from geistmed.outputs import check_folder, staged_folder
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +48,13 @@ class ConvertResult:
     calibration: Calibration | None = None  # of a farsight model
 
 
+@claiming()
 def convert(settings: ConvertSettings) -> ConvertResult:
     """Turn a checkpoint into a model for long documents, and check it against the source."""
     started = time.monotonic()
-    out = check_folder(settings.out, settings.overwrite)
+    out = claim_folder(
+        settings.out, settings.overwrite, input_paths(settings.calibrate), settings.source
+    )
     if settings.to:
         plugins.load("architectures", settings.to)
     located = locate(settings.source)
@@ -72,7 +77,7 @@ def convert(settings: ConvertSettings) -> ConvertResult:
     period = len(weights[POSITIONS])
     length = original.config.max_position_embeddings if isinstance(source, OwnModel) else period
     fields = source.settings(original.config, auto_class)
-    fields |= _long_fields(settings, fields, period, length)
+    fields |= _long_fields(settings, fields, period, length, config_class.tiles_positions)
     fields["add_pooler"] = "bert.pooler.dense.weight" in weights
     fields["tie_word_embeddings"] = torch.equal(
         weights.get(DECODER, weights[WORDS]), weights[WORDS]
@@ -98,7 +103,7 @@ def convert(settings: ConvertSettings) -> ConvertResult:
     calibration = open_far_heads(model, tokenizer, settings, step) if is_farsight else None
     step.seconds = time.monotonic() - started
     history.steps.append(step)
-    with staged_folder(out) as scratch:
+    with staged_model(out) as scratch:
         save_model(scratch, model, tokenizer, history)
     longest = config.max_position_embeddings
     return ConvertResult(out, architecture, longest, difference, step.notes, calibration)
@@ -142,7 +147,7 @@ def _read(located: Located) -> tuple[Any, str, Weights]:
 
 
 def _long_fields(
-    settings: ConvertSettings, present: dict[str, Any], period: int, length: int
+    settings: ConvertSettings, present: dict[str, Any], period: int, length: int, tiles: bool
 ) -> dict[str, Any]:
     max_length = max(DEFAULT_LENGTH, length) if settings.max_length is None else settings.max_length
     if not length <= max_length <= MAX_LENGTH:
@@ -163,7 +168,7 @@ def _long_fields(
     window = (
         min(DEFAULT_WINDOW, period - period % 2) if settings.window is None else settings.window
     )
-    if window > period and settings.to != "farsight":  # which refuses it
+    if window > period and tiles:
         log.warning(
             "A window of %d sees some of the source's %d positions twice. Long documents will "
             "do badly until the model is pretrained on them.",

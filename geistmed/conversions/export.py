@@ -12,8 +12,10 @@ from geistmed import architectures
 from geistmed.cards.history import History, Step
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.models import load_config, load_model, saved_head
+from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.claims import claim_folder, claiming
 from geistmed.conversions.compare import largest_difference
 from geistmed.conversions.long_sources import local_twins, longformer_probes
 from geistmed.conversions.sources import (
@@ -25,7 +27,7 @@ from geistmed.conversions.sources import (
     rename,
 )
 from geistmed.errors import GeistmedError
-from geistmed.outputs import PathLike, check_folder, staged_folder
+from geistmed.outputs import PathLike
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,11 @@ class ExportResult:
     notes: list[str]
 
 
+@claiming()
 def export(settings: ExportSettings) -> ExportResult:
     """Write a Longformer of ours as a stock Longformer, which loads without remote code."""
     started = time.monotonic()
-    out = check_folder(settings.out, settings.overwrite)
+    out = claim_folder(settings.out, settings.overwrite, model=settings.model)
     located = locate(settings.model)
     config = load_config(located)
     if architectures.name_of(config.model_type) != "longformer":
@@ -84,7 +87,7 @@ def export(settings: ExportSettings) -> ExportResult:
     history.steps.append(Step("export", {}, {"max_difference": difference}, seconds, [], notes))
     # Most stock heads have no pooler, but `LongformerModel` will look for it.
     pooler = {key: value for key, value in weights.items() if "pooler." in key}
-    with staged_folder(out) as scratch:
+    with staged_model(out) as scratch:
         save_model(scratch, stock, tokenizer, history, pooler | stock.state_dict())
     return ExportResult(out, difference, notes)
 

@@ -7,12 +7,12 @@ from itertools import chain, islice, zip_longest
 from typing import Any
 
 from geistmed.cards.history import DataRecord
+from geistmed.data.corpora import read_texts, text_key
+from geistmed.data.document import Document, fingerprint
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
-from geistmed.pretraining.cache import digest
-from geistmed.pretraining.packing import Counts, Packer
-from geistmed.pretraining.survey import read_texts, text_key
+from geistmed.training.packing import Counts, Packer
 
 SHIPPED = "geistmed's model-written texts"
 SURVEYED = 2000  # the documents of a corpus that are looked at
@@ -48,7 +48,8 @@ def choose_passages(
     name = SHIPPED if corpus is None else source_name(corpus)
     tokens = sum(len(row) for group in groups for row in group)
     hub_id = None if corpus is None else hub_dataset_id(corpus)
-    record = DataRecord("calibration", name, len(groups), tokens, digest(groups)[:16], hub_id)
+    digest = fingerprint(Document("", text) for text in shuffled)
+    record = DataRecord("calibration", name, len(groups), tokens, digest, hub_id)
     if len(groups) == 1:  # a lone text has to serve both after all
         groups = [[row] for row in groups[0]]
     if len(groups) < 2:

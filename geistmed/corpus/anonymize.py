@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import tee
 from pathlib import Path
 
-from geistmed.corpus.files import JSON_LINES, check_outputs, read_all
+from geistmed.claims import claim_file, claiming
 from geistmed.corpus.findings import Finding, find, redact
 from geistmed.corpus.sheets import CSV, staged_sheet
+from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
 from geistmed.data.document import Document, Entity
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
@@ -46,12 +47,15 @@ class AnonymizeResult:
     review: Path | None
 
 
+@claiming()
 def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
     """Replace the identifiers that a model or a pattern finds. Some will be missed."""
-    _, review = check_outputs(settings.corpus, (settings.out, JSON_LINES), (settings.review, CSV))
+    inputs = corpus_paths(settings.corpus)
+    out = claim_file(settings.out, inputs, JSON_LINES)
+    review = claim_file(settings.review, inputs, CSV) if settings.review else None
     documents, again = tee(read_all(settings.corpus, settings, "Anonymizing"))
     entities = _entities(settings, (part for one in again for part in _parts(one).values()))
-    out, replaced = Path(settings.out), Counter[str]()
+    replaced = Counter[str]()
     number = labelled = 0
     with staged_sheet(review, COLUMNS) as add_row, staged_file(out) as stream:
         for number, document in enumerate(documents, 1):
@@ -93,7 +97,7 @@ def _entities(settings: AnonymizeSettings, parts: Iterable[Document]) -> Iterato
     if settings.model is None:
         log.warning("Without --model, only patterns apply: addresses and many names stay.")
         return (() for _ in parts)
-    from geistmed.finetuning.predictor import Predictor
+    from geistmed.prediction.predictor import Predictor
 
     predictor = Predictor(settings.model, device=settings.device, max_length=settings.max_length)
     if predictor.task != "ner":

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from geistmed.corpus.files import JSON_LINES, check_outputs, read_all
+from geistmed.claims import claim_file, claiming
 from geistmed.corpus.rules import MIN_LENGTH, Cleaner
+from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike, staged_file
@@ -39,12 +40,13 @@ class CleanResult:
     removed_characters: str  # each of them once
 
 
+@claiming()
 def clean(settings: CleanSettings) -> CleanResult:
     """Apply the cleaning rules, and write what remains as JSON Lines."""
     if min(settings.min_length, settings.min_character_count) < 0:
         raise GeistmedError("--min-length and --min-character-count must be 0 or more.")
-    check_outputs(settings.corpus, (settings.out, JSON_LINES))
-    out, rare = Path(settings.out), _rare_characters(settings)
+    out = claim_file(settings.out, corpus_paths(settings.corpus), JSON_LINES)
+    rare = _rare_characters(settings)
     cleaner = Cleaner(
         min_length=settings.min_length,
         rare_characters=rare,

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from geistmed.claims import claim_file, claiming
 from geistmed.corpus.exact import Match, exact_matches
-from geistmed.corpus.files import JSON_LINES, check_outputs, corpus_files, read_all
 from geistmed.corpus.minhash import minhash_matches
 from geistmed.corpus.sheets import CSV, staged_sheet
 from geistmed.corpus.vectors import Vectors
+from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
 from geistmed.data.document import Document
+from geistmed.data.locations import input_paths
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike, staged_file
@@ -42,15 +44,16 @@ class DedupResult:
     pairs: Path | None
 
 
+@claiming()
 def dedup(settings: DedupSettings) -> DedupResult:
     """Remove each document that is too like a kept one before it, or like one of `against`."""
     if not 0 < settings.threshold < 1:
         raise GeistmedError(f"--threshold must lie between 0 and 1, and not {settings.threshold}.")
     if (method := settings.method.lower()) not in ("auto", *METHODS):
         raise GeistmedError(f"--method must be auto, exact or minhash, and not {method!r}.")
-    corpus_files(settings.corpus)
-    sources = [*settings.against, *settings.corpus]
-    _, pairs = check_outputs(sources, (settings.out, JSON_LINES), (settings.pairs, CSV))
+    inputs = corpus_paths(settings.corpus) + input_paths(*settings.against)
+    out = claim_file(settings.out, inputs, JSON_LINES)
+    pairs = claim_file(settings.pairs, inputs, CSV) if settings.pairs else None
 
     against = list(read_all(settings.against, settings, "Reading"))
 
@@ -64,7 +67,7 @@ def dedup(settings: DedupSettings) -> DedupResult:
     found = METHODS[method](vectors, settings.threshold + ROUNDING, len(against))
     matches = {match.removed: match for match in found}
 
-    out, count = Path(settings.out), len(vectors) - len(against)
+    count = len(vectors) - len(against)
     _write(documents("Writing"), range(len(against), len(vectors)), matches, out, pairs)
     like_against = sum(match.kept < len(against) for match in matches.values())
     duplicates = len(matches) - like_against

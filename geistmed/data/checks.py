@@ -1,4 +1,4 @@
-"""What labelled data must satisfy, whatever its format."""
+"""What a document must satisfy, whatever its format."""
 
 import logging
 import re
@@ -6,11 +6,14 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from geistmed.data.document import Document
-from geistmed.data.formats import TASK_FIELDS
+from geistmed.data.formats import field_of, needs_pair
 from geistmed.data.spans import check_span
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
+
+MAX_CHARACTERS = 5_000_000
+_GARBLED_UMLAUT = re.compile("Ã[¤¶¼Ÿ]")  # UTF-8's ä, ö, ü and ß, seen as Windows-1252
 
 
 def any_labels(document: Document) -> list[str]:
@@ -20,13 +23,13 @@ def any_labels(document: Document) -> list[str]:
 
 
 def _check(document: Document, task: str) -> None:
-    if (field := TASK_FIELDS.get(task)) and getattr(document, field) is None:
+    if (field := field_of(task)) and getattr(document, field) is None:
         raise GeistmedError(
             f"the document has no {field}, which the task {task} needs. Complete or remove it, "
             "or check --task, --format and --label-column."
         )
-    if task == "nli" and document.text_pair is None:
-        raise GeistmedError("the task nli needs a second text, in a column 'text_pair'.")
+    if needs_pair(task) and document.text_pair is None:
+        raise GeistmedError(f"the task {task} needs a second text, in a column 'text_pair'.")
     for entity in document.entities or ():
         check_span(entity, document.text)
 
@@ -41,7 +44,20 @@ def _warn_of_spellings(labels: Iterable[str], source: str) -> None:
         log.warning("%s: these count as different labels: %s.", source, "; ".join(alike[:5]))
 
 
+def _watch_umlauts(documents: Iterable[Document]) -> Iterator[Document]:
+    warned = False
+    for document in documents:
+        if not warned and (warned := bool(_GARBLED_UMLAUT.search(document.text))):
+            log.warning(
+                "%s has garbled umlauts, such as Ã¼ for ü: the file mixes encodings, or was once "
+                "saved in a wrong one. Save it anew as UTF-8.",
+                document.origin,
+            )
+        yield document
+
+
 def checked(documents: Iterable[Document], source: str, task: str | None) -> Iterator[Document]:
+    documents = _watch_umlauts(documents)
     if task is None:
         yield from documents
         return
@@ -57,3 +73,18 @@ def checked(documents: Iterable[Document], source: str, task: str | None) -> Ite
     if empty:
         log.warning("%s: the text is empty in %d of the documents.", source, empty)
     _warn_of_spellings(labels, source)
+
+
+def check_text(document: Document) -> None:
+    where, pair = document.origin or document.id, document.text_pair or ""
+    if (size := len(document.text) + len(pair)) > MAX_CHARACTERS:
+        raise GeistmedError(
+            f"{where}: the document has {size:,} characters, and the limit is "
+            f"{MAX_CHARACTERS:,}. Split it into several."
+        )
+    try:
+        (document.text + pair).encode()
+    except UnicodeEncodeError as error:
+        raise GeistmedError(
+            f"{where}: character {error.start + 1} is broken Unicode. Give the text as UTF-8."
+        ) from error

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from geistmed import plugins
-from geistmed.data.files import suffix_of
 from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.streams import suffix_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,29 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from geistmed import plugins
 from geistmed.data.document import Document
 
-# The field that a built-in task learns. A plugin's task gets whatever the file has.
-TASK_FIELDS = {"ner": "entities", "classify": "label", "multilabel": "labels", "nli": "label"}
+
+def _task(name: str | None) -> Any:
+    return plugins.load("tasks", name) if name in plugins.find("tasks") else None
+
+
+def field_of(task: str | None) -> str | None:
+    """The field of a document that a task learns, if it has said which."""
+    return getattr(_task(task), "field", None)
+
+
+def needs_pair(task: str | None) -> bool:
+    return getattr(_task(task), "needs_pair", False)
+
+
+def option_for(field: str) -> str:
+    """For a message: the option that has this field read."""
+    tasks = plugins.load_all("tasks")
+    return "--task " + next(name for name, task in tasks.items() if task.field == field)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from geistmed.data import text
 from geistmed.data.checks import checked
 from geistmed.data.detection import data_files, detect_format, named_format
 from geistmed.data.document import Document
-from geistmed.data.files import is_larger, unpacked
 from geistmed.data.formats import ReadSettings
-from geistmed.data.sources import hub_dataset_id, hub_source, source_files, source_name, source_root
+from geistmed.data.locations import (
+    hub_dataset_id,
+    hub_source,
+    source_files,
+    source_name,
+    source_root,
+)
+from geistmed.data.readers import text
+from geistmed.data.streams import is_larger, unpacked
 from geistmed.outputs import PathLike
 
 __all__ = [
@@ -53,7 +59,7 @@ def _read(
     """No generator itself, so that a wrong name fails at the call."""
     given = os.fspath(source)
     if hub := hub_source(source):
-        from geistmed.data.hub import read_hub
+        from geistmed.data.readers.hub import read_hub
 
         return checked(_complete(read_hub(hub, settings, task), given, ""), given, task)
 

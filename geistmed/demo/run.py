@@ -8,15 +8,19 @@ from pathlib import Path
 from geistmed import plugins
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.claims import (
+    claim_folder,
+    claiming,
+)
 from geistmed.conversions.convert import ConvertSettings, convert
 from geistmed.data.document import Document
 from geistmed.demo.examples import read_letters
-from geistmed.finetuning.finetune import FinetuneSettings, finetune
-from geistmed.finetuning.predict import Predictor
-from geistmed.outputs import PathLike, check_folder, staged_file
+from geistmed.outputs import PathLike, set_aside, staged_file
+from geistmed.prediction.predict import Predictor
 from geistmed.pretraining.pretrain import pretrain
 from geistmed.pretraining.settings import PretrainSettings
-from geistmed.training.hardware import Hardware
+from geistmed.runtime.hardware import Hardware
+from geistmed.tuning.finetune import FinetuneSettings, finetune
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +44,11 @@ class DemoResult:
     f1: float  # against the letter's own labels
 
 
+@claiming()
 def run_demo(settings: DemoSettings) -> DemoResult:
-    out = check_folder(settings.out, settings.overwrite) if settings.out else None
+    out = None
+    if settings.out:
+        out = claim_folder(settings.out, settings.overwrite, model=settings.source)
     device = Hardware.choose(settings.device).kind
     with tempfile.TemporaryDirectory(prefix="geistmed-demo-") as scratch:
         folder = out or Path(scratch)
@@ -52,8 +59,11 @@ def run_demo(settings: DemoSettings) -> DemoResult:
         converted = convert(ConvertSettings(settings.source, long, "farsight", overwrite=True))
         log.info("Largest difference from the source's outputs: %.1e", converted.max_difference)
         for file in (train, dev):
+            lines = "".join(f"{letter.to_json()}\n" for letter in read_letters(file.stem))
+            if file.exists() and file.read_bytes() != lines.encode():
+                set_aside(file)
             with staged_file(file) as stream:
-                stream.writelines(f"{letter.to_json()}\n" for letter in read_letters(file.stem))
+                stream.write(lines)
 
         log.info("2/4 Adapting it to the letters.")
         pretrain(

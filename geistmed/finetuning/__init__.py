@@ -1,1 +1,1 @@
-"""Fine-tune, evaluate and predict."""
+"""One fine-tuning run: the data, the head, and the job for the training loop."""

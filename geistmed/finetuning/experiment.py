@@ -12,24 +12,24 @@ from transformers import set_seed
 from geistmed import plugins
 from geistmed.cards.history import History, Step
 from geistmed.checkpoints.locate import locate
+from geistmed.checkpoints.models import check_length, check_vocabulary
+from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.errors import GeistmedError
+from geistmed.finetuning.finetune_job import FinetuneJob
 from geistmed.finetuning.heads import Head
-from geistmed.finetuning.inference import compute_together, tune_and_decode
-from geistmed.finetuning.job import FinetuneJob
 from geistmed.finetuning.labelled import choose_labels, read_splits
 from geistmed.finetuning.settings import Choice, FinetuneSettings
-from geistmed.outputs import staged_folder
+from geistmed.prediction.inference import compute_together, tune_and_decode
+from geistmed.runtime.hardware import Hardware
 from geistmed.tasks.encoding import Cuts, DocumentEncoder
 from geistmed.tasks.task import Metrics, Task
-from geistmed.training.checkpoints import Checkpoints
-from geistmed.training.hardware import Hardware
+from geistmed.training.checkpoints import Checkpoints, weights_fingerprint
 from geistmed.training.job import Schedule
 from geistmed.training.loop import train
 from geistmed.training.lora import add_lora, save_adapter
 from geistmed.training.sharding import launched_with_fsdp
-from geistmed.training.starting import check_length, check_vocabulary, weights_fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -170,13 +170,17 @@ class Experiment:
         tuned = {x: value for x, value in model.config.to_dict().items() if value != before.get(x)}
         return replace(outcome, scores=scores, config=tuned)
 
-    def save(self, model: Any, out: Path, outcome: Outcome) -> None:
+    def save(
+        self, model: Any, out: Path, outcome: Outcome, files: dict[str, str] | None = None
+    ) -> None:
         settings = outcome.settings | {"scored_on": outcome.scored_on}
         step = Step("finetune", settings, outcome.metrics, outcome.seconds, self.records)
         self.history.steps.append(
             replace(step, notes=self.notes, hardware=self.training_hardware.describe())
         )
-        with staged_folder(out) as scratch:
+        with staged_model(out) as scratch:
             if self.settings.lora:
                 model = save_adapter(model, scratch, self.located.hub_id)
             save_model(scratch, model, self.tokenizer, self.history)
+            for name, text in (files or {}).items():
+                (scratch / name).write_text(text, "utf-8")

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from geistmed.cards.history import DataRecord
+from geistmed.data.checks import check_text
 from geistmed.data.document import Document, fingerprint
 from geistmed.data.reading import ReadSettings, hub_dataset_id, read_documents, source_name
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.settings import FinetuneSettings
 from geistmed.outputs import PathLike
-from geistmed.tasks.encoding import Encoded, check_text
+from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,8 @@ def warn_of_shared_texts(train: Labelled, other: Labelled, role: str) -> None:
 def choose_labels(train: Labelled, task: Task, min_count: int) -> list[str]:
     counts = train.labels(task)
     labels = sorted(label for label, count in counts.items() if count >= min_count)
-    if len(task.classes(labels)) < (1 if task.problem_type == "multi_label_classification" else 2):
+    fewest = 1 if task.problem_type in ("multi_label_classification", "regression") else 2
+    if len(task.classes(labels)) < fewest:
         raise GeistmedError(
             f"{train.name} has too few labels to learn: {len(labels)} of {len(counts)} occur "
             f"{min_count} or more times. Check the data with `geistmed inspect`."

@@ -32,8 +32,6 @@ class LongConfig(PreTrainedConfig):
         mlm_act: The masked-LM head's activation, which RoBERTa does not take from `hidden_act`.
     """
 
-    # Makes `save_pretrained` copy the family's module and its imports beside the weights.
-    _auto_class = "AutoConfig"
     # Whether positions count on through a long document, each with an offset to its tiled row.
     tiles_positions = True
 
@@ -89,3 +87,7 @@ class LongConfig(PreTrainedConfig):
         if isinstance(self.attention_window, int):
             return [self.attention_window] * self.num_hidden_layers
         return list(self.attention_window)
+
+
+# Makes `save_pretrained` copy the family's module and its imports beside the weights.
+LongConfig.register_for_auto_class()

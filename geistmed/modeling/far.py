@@ -46,8 +46,8 @@ class FarAttention:
             torch.cat([pad(x[self.home], (0, extra)), stand_in]).transpose(0, 1).contiguous()
             for x in (key, value)
         )
-        shared = (x.expand(len(query), -1, -1, -1) for x in (key, value))
-        seen = scaled_dot_product_attention(query, *shared, self.outside, scale=1.0)
+        key, value = (x.expand(len(query), -1, -1, -1) for x in (key, value))
+        seen = scaled_dot_product_attention(query, key, value, self.outside, scale=1.0)
         seen = self.blocks.collect(seen.transpose(1, 2))  # (tokens, heads, dim + extra)
         return torch.addcmul(seen[..., :dim], seen[..., -1:], local[self.home])
 

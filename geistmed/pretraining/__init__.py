@@ -1,1 +1,1 @@
-"""Corpora, packing, whole-word masking and recipes."""
+"""Masked-language training: corpora, their cache, and recipes."""

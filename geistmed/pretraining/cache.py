@@ -19,7 +19,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from geistmed.outputs import PathLike
-from geistmed.pretraining.packing import Counts
+from geistmed.training.packing import Counts
 
 # Part of every key. Raise it when the layout, the reading or the packing changes: the rows are
 # then made anew from the corpus.

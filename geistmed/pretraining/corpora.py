@@ -10,13 +10,14 @@ import numpy as np
 
 from geistmed import progress
 from geistmed.cards.history import DataRecord
+from geistmed.data.corpora import read_texts, text_key
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_files, source_name
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 from geistmed.pretraining.cache import Cache, digest
 from geistmed.pretraining.mixing import CachedRows, Rows, StreamedRows
-from geistmed.pretraining.packing import Counts, Packer
-from geistmed.pretraining.survey import Survey, read_texts, survey, text_key
+from geistmed.pretraining.survey import Survey, survey
+from geistmed.training.packing import Counts, Packer
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from geistmed.pretraining.cache import StoredRows
-from geistmed.pretraining.packing import Counts
+from geistmed.training.packing import Counts
 
 SHUFFLED_TOKENS = 5_000_000  # a stream is shuffled in blocks of this size
 

@@ -10,27 +10,37 @@ from transformers import set_seed
 
 from geistmed.cards.history import History, Step
 from geistmed.checkpoints.locate import Located, locate
-from geistmed.checkpoints.models import max_tokens
+from geistmed.checkpoints.models import check_length, check_vocabulary, max_tokens
+from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
-from geistmed.data.reading import source_files
-from geistmed.outputs import staged_folder
+from geistmed.claims import (
+    claim_folder,
+    claiming,
+)
+from geistmed.data.locations import input_paths
 from geistmed.pretraining import recipes
 from geistmed.pretraining.cache import Cache, digest
 from geistmed.pretraining.corpora import Corpus, Part, Prepared, prepare
-from geistmed.pretraining.job import PretrainJob
-from geistmed.pretraining.masking import Masker
-from geistmed.pretraining.packing import Packer
+from geistmed.pretraining.masked_model import load_masked_model, new_masked_model, untrained_tokens
+from geistmed.pretraining.pretrain_job import PretrainJob
 from geistmed.pretraining.settings import PretrainSettings
-from geistmed.pretraining.starting import load_masked_model, new_masked_model
 from geistmed.processes import process_rank
-from geistmed.training.checkpoints import Checkpoints, check_output
-from geistmed.training.hardware import Hardware
+from geistmed.runtime.hardware import Hardware
+from geistmed.signals import holding_signals
+from geistmed.training.checkpoints import (
+    Checkpoints,
+    began_without,
+    check_output,
+    remove_checkpoints,
+    weights_fingerprint,
+)
 from geistmed.training.job import Schedule
 from geistmed.training.loop import train
 from geistmed.training.lora import add_lora, save_adapter
+from geistmed.training.masking import Masker
+from geistmed.training.packing import Packer
 from geistmed.training.sharding import check_sharding, whole_model
-from geistmed.training.starting import check_length, check_vocabulary, weights_fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +63,15 @@ class PretrainResult:
     sources: list[SourceCounts]  # of a stream, the part that was read
 
 
+@claiming()
 def pretrain(settings: PretrainSettings) -> PretrainResult:
     """Train a masked-language model on a corpus, from a checkpoint or from scratch."""
-    out = check_output(settings.out, settings)
+    inputs = input_paths(*settings.sources, settings.dev)
+    out = claim_folder(settings.out, True, inputs, settings.model)
+    check_output(out, settings)
     recipe = settings.overridden_recipe()
     hardware = Hardware.choose(settings.device, settings.precision)
     check_sharding(settings.fsdp, hardware)
-    for source in filter(None, [*settings.sources, settings.dev]):
-        source_files(source)
 
     located = locate(settings.model, weights=not settings.from_scratch)
     tokenizer = load_tokenizer(located)
@@ -69,7 +80,10 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     history = History.inherit(located.folder, located.hub_id, located.revision)
     if settings.from_scratch:  # of all that went before, only the vocabulary lives on
         history = History(steps=[x for x in history.steps if x.command.startswith("tokenizer")])
-    start = partial(_start, settings, located, tokenizer, recipe)
+    # A run that began with its new weights frozen must go on so.
+    frozen = settings.resume and began_without(out, "trains new weights")
+    new_tokens = None if frozen else untrained_tokens(history, tokenizer)
+    start = partial(_start, settings, located, tokenizer, recipe, new_tokens)
     model = start()
     training = hardware.for_training(model)
     default_length = min(max_tokens(model), recipes.LENGTHS[recipe.packing])
@@ -95,7 +109,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
         "vocabulary": digest(sorted(tokenizer.get_vocab().items()))[:16],
         "model": weights_fingerprint(model),
     }
-    checkpoints = Checkpoints(out, identity)
+    checkpoints = Checkpoints(out, identity if frozen else identity | {"trains new weights": True})
 
     def complete(checkpoint: Path) -> None:
         tokenizer.save_pretrained(checkpoint)
@@ -104,41 +118,51 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     job = PretrainJob(
         data, masker, recipe, schedule, hardware, settings.seed, len(tokenizer), complete
     )
-    trainer = train(job, model, settings, training, checkpoints, settings.fsdp)
-    model = whole_model(trainer, model, start)
+    with holding_signals():  # the loop stops at one, and a finished run is saved in spite of one
+        trainer = train(job, model, settings, training, checkpoints, settings.fsdp)
+        model = whole_model(trainer, model, start)
+        if process_rank() == 0:
+            history.steps.append(_record(job, settings, chosen, training))
+            with staged_model(out) as scratch:
+                if settings.lora:
+                    model = save_adapter(model, scratch, located.hub_id)
+                save_model(scratch, model, tokenizer, history)
+            remove_checkpoints(out)
 
     curve = job.state["curve"]
     before, after = (curve[0][1], curve[-1][1]) if curve else (None, None)
     if curve and curve[-1][1] > curve[0][1]:
         log.warning("Validation perplexity rose. Try fewer --steps or a lower --lr.")
-    if process_rank() == 0:
-        metrics = (
-            {"perplexity_before": before, "perplexity": after, "curve": curve} if curve else {}
-        )
-        metrics["tokens_seen"] = job.state["tokens"]
-        name = str(settings.recipe).lower()
-        chosen = {"recipe": name if name in recipes.RECIPES else "custom", **chosen}
-        records, seconds = [part.record() for part in data.parts], job.state["seconds"]
-        history.steps.append(
-            Step("pretrain", chosen, metrics, seconds, records, hardware=training.describe())
-        )
-        with staged_folder(out) as scratch:
-            if settings.lora:
-                model = save_adapter(model, scratch, located.hub_id)
-            save_model(scratch, model, tokenizer, history)
-        checkpoints.remove()
     return PretrainResult(out, schedule.steps, before, after, list(map(_counts, data.parts)))
 
 
+def _record(
+    job: PretrainJob, settings: PretrainSettings, chosen: dict[str, Any], hardware: Hardware
+) -> Step:
+    metrics, name = {}, str(settings.recipe).lower()
+    if curve := job.state["curve"]:
+        metrics = {"perplexity_before": curve[0][1], "perplexity": curve[-1][1], "curve": curve}
+    metrics["tokens_seen"] = job.state["tokens"]
+    chosen = {"recipe": name if name in recipes.RECIPES else "custom", **chosen}
+    records, seconds = [part.record() for part in job.data.parts], job.state["seconds"]
+    return Step("pretrain", chosen, metrics, seconds, records, hardware=hardware.describe())
+
+
 def _start(
-    settings: PretrainSettings, located: Located, tokenizer: Any, recipe: recipes.Recipe
+    settings: PretrainSettings,
+    located: Located,
+    tokenizer: Any,
+    recipe: recipes.Recipe,
+    new_tokens: range | None,
 ) -> Any:
     set_seed(settings.seed)
     if settings.from_scratch:
         return new_masked_model(tokenizer, settings.from_scratch, recipe.max_length, recipe.dropout)
-    model = load_masked_model(located, recipe.dropout)
+    model, fresh = load_masked_model(located, recipe.dropout)
     check_vocabulary(model, tokenizer)
-    return add_lora(model) if settings.lora else model
+    if not settings.lora:
+        return model
+    return add_lora(model) if new_tokens is None else add_lora(model, fresh, new_tokens)
 
 
 def _prepare(settings: PretrainSettings, packer: Packer) -> Prepared:

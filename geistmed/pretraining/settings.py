@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
+from geistmed.pretraining.masked_model import SIZES
 from geistmed.pretraining.recipes import Recipe, load_recipe
-from geistmed.pretraining.starting import SIZES
 from geistmed.training.settings import TrainingSettings
 
 

@@ -2,28 +2,15 @@
 
 import hashlib
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from geistmed.data.reading import ReadSettings, read_corpus
+from geistmed.data.corpora import text_key
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
-from geistmed.tasks.encoding import check_text
 
 VALIDATION_SHARE = 0.05
 VALIDATION_CHARACTERS = 150_000  # about 32,000 tokens: a minute for a base model on two cores
-
-
-def read_texts(source: PathLike, settings: ReadSettings) -> Iterator[str]:
-    for document in read_corpus(source, settings):
-        check_text(document)
-        text = "\n\n".join(filter(None, (document.text, document.text_pair)))
-        if text and not text.isspace():
-            yield text
-
-
-def text_key(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import softmax
 
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.scores import Counts, Ranking, Tally
 from geistmed.tasks.task import IGNORE, Metrics, Task
@@ -64,6 +63,7 @@ class DocumentTask(Task):
 
 class ClassifyTask(DocumentTask):
     name = "classify"
+    field = "label"
     problem_type = "single_label_classification"
     metric = "macro_f1"
 
@@ -87,13 +87,7 @@ class ClassifyTask(DocumentTask):
 class InferenceTask(ClassifyTask):
     name = "nli"
     metric = "accuracy"
-
-    def check(self, document: Document) -> None:
-        if document.text_pair is None:
-            raise GeistmedError(
-                f"{document.origin or document.id}: the task nli needs two texts, and there is "
-                "one. Give the second as `text_pair` (on the command line, --text-pair)."
-            )
+    needs_pair = True
 
 
 CLASSIFY = ClassifyTask()

@@ -9,11 +9,11 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.words import is_word_character, trim
 from geistmed.errors import GeistmedError
 
-MAX_CHARACTERS = 5_000_000
 MAX_PAIRINGS = 1000  # every window of one text meets every window of the other
 OVERLAP = 128
 MIN_ROOM = 4
@@ -66,21 +66,6 @@ class Cuts:
             f"({self.tokens / self.all_tokens:.1%}) from {self.documents:,} of "
             f"{self.all_documents:,} {self.role} documents."
         )
-
-
-def check_text(document: Document) -> None:
-    where, pair = document.origin or document.id, document.text_pair or ""
-    if (size := len(document.text) + len(pair)) > MAX_CHARACTERS:
-        raise GeistmedError(
-            f"{where}: the document has {size:,} characters, and the limit is "
-            f"{MAX_CHARACTERS:,}. Split it into several."
-        )
-    try:
-        (document.text + pair).encode()
-    except UnicodeEncodeError as error:
-        raise GeistmedError(
-            f"{where}: character {error.start + 1} is broken Unicode. Give the text as UTF-8."
-        ) from error
 
 
 class PlainTokenizer:

@@ -27,6 +27,7 @@ def best_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
 
 class MultilabelTask(DocumentTask):
     name = "multilabel"
+    field = "labels"
     problem_type = "multi_label_classification"
     metric = "f1"
 

@@ -10,10 +10,10 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.words import trim
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
+from geistmed.tasks.scored_words import labelled_words, word_spans
 from geistmed.tasks.scores import Counts, Tally
 from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, place_entities, split_tag
 from geistmed.tasks.task import IGNORE, Metrics, Task
-from geistmed.tasks.words import labelled_words, word_spans
 
 
 def word_logits(encoded: Encoded, logits: Sequence[np.ndarray]) -> np.ndarray:
@@ -34,6 +34,7 @@ def word_logits(encoded: Encoded, logits: Sequence[np.ndarray]) -> np.ndarray:
 
 class EntityTask(Task):
     name = "ner"
+    field = "entities"
     auto_class = "AutoModelForTokenClassification"
     metric = "f1"
     trial_metric = "token_f1"

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from geistmed.data.document import Document
+from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 IGNORE = -100
 
@@ -22,12 +26,21 @@ def averages(metrics: Metrics) -> dict[str, float]:
 class Task(ABC):
     name: str
     auto_class: str
+    # What readers must fill in a document: "entities", "label" or "labels". With None, they give
+    # whatever the file has.
+    field: str | None = None
+    needs_pair = False
     problem_type: str | None = None
     metric: str  # the key of `score` that picks the best checkpoint
     trial_metric: str | None = None  # what `search --trials` maximizes, if not `metric`
 
-    def check(self, document: Document) -> None:  # noqa: B027
+    def check(self, document: Document) -> None:
         """Refuse a document, labelled or not, that the task cannot read."""
+        if self.needs_pair and document.text_pair is None:
+            raise GeistmedError(
+                f"{document.origin or document.id}: the task {self.name} needs two texts, and "
+                "there is one. Give the second as `text_pair` (on the command line, --text-pair)."
+            )
 
     @abstractmethod
     def labels_of(self, document: Document) -> Sequence[str]:
@@ -43,6 +56,24 @@ class Task(ABC):
 
         A label that is not among the classes is left out of the training.
         """
+
+    def collate(self, targets: Sequence[np.ndarray]) -> np.ndarray:
+        """The targets of a batch's windows as one array. Rows are filled up with `IGNORE`."""
+        shape = tuple(map(max, zip(*(target.shape for target in targets), strict=True)))
+        labels = np.full((len(targets), *shape), IGNORE, np.result_type(*targets))
+        for row, target in enumerate(targets):
+            labels[row, ...][tuple(slice(size) for size in target.shape)] = target
+        return labels
+
+    def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
+        """Summed over a batch. Training divides it by the step's labels that are not `IGNORE`."""
+        from torch.nn import functional  # not at the top: scoring needs no torch
+
+        if not labels.is_floating_point():
+            flat = (logits.flatten(0, -2), labels.flatten().long())
+            return functional.cross_entropy(*flat, ignore_index=IGNORE, reduction="sum")
+        losses = functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        return (losses * (labels != IGNORE)).sum()
 
     @abstractmethod
     def decode(self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any) -> Document:

@@ -11,14 +11,16 @@ import torch
 
 from geistmed.cards.history import History, Step
 from geistmed.checkpoints.locate import Located, locate
-from geistmed.checkpoints.models import load_config, load_model, saved_head
+from geistmed.checkpoints.models import check_vocabulary, load_config, load_model, saved_head
+from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost, with_backend
+from geistmed.claims import claim_folder, claiming
+from geistmed.data.corpora import corpus_paths
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.outputs import PathLike, check_folder, staged_folder
+from geistmed.outputs import PathLike
 from geistmed.tokenization.learning import LearningSettings, Material
 from geistmed.tokenization.vocabulary import add_pieces, check_kind
-from geistmed.training.starting import check_vocabulary
 
 NOTE = (
     "Fertility was measured on the text that the pieces were learned from. "
@@ -43,15 +45,16 @@ class ExtendTokenizerResult:
     fertility_after: float
 
 
+@claiming()
 def extend_tokenizer(settings: ExtendTokenizerSettings) -> ExtendTokenizerResult:
     """Add pieces from the frequent words of a corpus to a model. Old ids and weights stay."""
     started = time.monotonic()
     require_positive(pieces=settings.pieces)
-    out = check_folder(settings.out, settings.overwrite)
+    out = claim_folder(
+        settings.out, settings.overwrite, corpus_paths(settings.corpus), settings.model
+    )
     material = Material(settings.corpus, settings)
     located = locate(settings.model)
-    if out.exists() and out.samefile(located.folder):
-        raise GeistmedError(f"{out} is also the input model. Choose another folder.")
     history = History.inherit(located.folder, located.hub_id, located.revision)
     old = load_tokenizer(located)
     check_kind(old.backend_tokenizer, located.name)
@@ -76,7 +79,7 @@ def extend_tokenizer(settings: ExtendTokenizerSettings) -> ExtendTokenizerResult
     seconds = time.monotonic() - started
     history.steps.append(Step("tokenizer extend", recorded, metrics, seconds, records, [NOTE]))
     trained = {key: value for key, value in model.state_dict().items() if key not in fresh}
-    with staged_folder(out) as scratch:
+    with staged_model(out) as scratch:
         save_model(scratch, model, new, history, trained)
     return ExtendTokenizerResult(out, len(replaced), len(new), before, after)
 

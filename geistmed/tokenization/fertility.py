@@ -6,7 +6,8 @@ from pathlib import Path
 
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
-from geistmed.corpus.files import check_outputs, read_all
+from geistmed.claims import claim_file, claiming
+from geistmed.data.corpora import corpus_paths, read_all
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
@@ -30,11 +31,13 @@ class FertilityResult:
     plot: Path | None
 
 
+@claiming()
 def fertility(settings: FertilitySettings) -> FertilityResult:
     """Compare tokenizers on the same words. No model weights are loaded or downloaded."""
     if not settings.tokenizers:
         raise GeistmedError("Name at least one tokenizer, with --tokenizer.")
-    [plot] = check_outputs(settings.corpus, (settings.plot, PICTURES))
+    inputs = corpus_paths(settings.corpus)
+    plot = claim_file(settings.plot, inputs, PICTURES) if settings.plot else None
     meters = []
     for name in settings.tokenizers:
         tokenizer = load_tokenizer(locate(name, weights=False))

@@ -9,7 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from geistmed.cards.history import DataRecord
-from geistmed.corpus.files import corpus_files, read_all
+from geistmed.data.corpora import corpus_paths, read_all
 from geistmed.data.document import fingerprint
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
 from geistmed.errors import GeistmedError, require_positive
@@ -40,7 +40,7 @@ class Material:
 
     def __init__(self, corpus: Sequence[PathLike], settings: LearningSettings) -> None:
         require_positive(**settings.thresholds)
-        corpus_files(corpus)
+        corpus_paths(corpus)
         self._corpus, self._settings = corpus, settings
 
     def count(self, backend: Tokenizer) -> Counts:

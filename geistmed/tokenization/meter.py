@@ -8,11 +8,12 @@ from itertools import chain
 
 import numpy as np
 
+from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.grouping import groups_of
-from geistmed.tasks.encoding import PlainTokenizer, check_text
-from geistmed.tokenization.words import word_spans
+from geistmed.tasks.encoding import PlainTokenizer
+from geistmed.tokenization.bert_words import word_spans
 
 BATCH_CHARACTERS = 500_000
 LIMITS = (512, 8192)

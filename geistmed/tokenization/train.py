@@ -18,8 +18,11 @@ from tokenizers import (
 from transformers import PreTrainedTokenizerFast
 
 from geistmed.cards.history import History, Step
+from geistmed.checkpoints.replacing import staged_model
+from geistmed.claims import claim_folder, claiming
+from geistmed.data.corpora import corpus_paths
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.outputs import PathLike, check_folder, staged_folder
+from geistmed.outputs import PathLike
 from geistmed.tokenization.learning import LearningSettings, Material
 from geistmed.tokenization.vocabulary import add_pieces
 
@@ -84,13 +87,14 @@ def _bpe(characters: Sequence[str]) -> tuple[Tokenizer, dict[str, Any]]:
 KINDS = {"wordpiece": _wordpiece, "bpe": _bpe}
 
 
+@claiming()
 def train_tokenizer(settings: TrainTokenizerSettings) -> TrainTokenizerResult:
     """Learn a cased vocabulary from the frequent words of a corpus."""
     started, kind = time.monotonic(), settings.kind.lower()
     if kind not in KINDS:
         raise GeistmedError(f"--kind must be {' or '.join(KINDS)}, and not {settings.kind!r}.")
     require_positive(vocab_size=settings.vocab_size)
-    out = check_folder(settings.out, settings.overwrite)
+    out = claim_folder(settings.out, settings.overwrite, corpus_paths(settings.corpus))
     material = Material(settings.corpus, settings)
 
     counts = material.count(KINDS[kind]([])[0])
@@ -108,7 +112,7 @@ def train_tokenizer(settings: TrainTokenizerSettings) -> TrainTokenizerResult:
     recorded = {"kind": kind, "vocab_size": len(tokenizer), **settings.thresholds}
     seconds = time.monotonic() - started
     step = Step("tokenizer train", recorded, {"fertility": fertility}, seconds, records)
-    with staged_folder(out) as scratch:
+    with staged_model(out) as scratch:
         tokenizer.save_pretrained(scratch)
         History(steps=[step]).write(scratch)
     return TrainTokenizerResult(out, kind, len(tokenizer), fertility)

@@ -1,1 +1,1 @@
-"""What pretraining and fine-tuning share: devices, batches, checkpoints and LoRA."""
+"""The loop, its checkpoints, LoRA, and the rows of masked-language training."""

@@ -1,58 +1,107 @@
-"""`checkpoint-STEP` folders: which are whole, and which run they belong to."""
+"""`checkpoint-STEP` folders: which are ours, which are whole, and which run they belong to."""
 
+import hashlib
 import json
 import logging
-import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from geistmed.checkpoints.parts import check_whole
+from geistmed.claims import require_empty
 from geistmed.errors import GeistmedError
-from geistmed.outputs import PathLike, check_folder, staged_file
+from geistmed.outputs import file_names, level_modes, remove_files, set_aside, staged_file
 from geistmed.training.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 
-# Written last, so a folder without it is one whose writing was cut short.
-MARKER = "geistmed-checkpoint.json"
+# The one is written first, and the other takes its place last. A folder with neither is not ours.
+BEGUN, MARKER = "geistmed-checkpoint.begun", "geistmed-checkpoint.json"
 FORMAT_VERSION = 1
 KEEP = 2
 START_ANEW = "start anew with --overwrite and no --resume."
 
 
-def _folders(out: Path) -> list[Path]:
-    found = [f for f in out.glob("checkpoint-*") if f.name.partition("-")[2].isdigit()]
-    return sorted(found, key=lambda folder: int(folder.name.partition("-")[2]))
+def _step(folder: Path) -> int:
+    return int(folder.name.partition("-")[2])
 
 
-def _whole(out: Path) -> list[Path]:
-    return [folder for folder in _folders(out) if (folder / MARKER).exists()]
+def own_checkpoints(out: Path) -> list[Path]:
+    found = (x for x in out.glob("checkpoint-*") if x.name.partition("-")[2].isdecimal())
+    return sorted((x for x in found if (x / MARKER).exists() or (x / BEGUN).exists()), key=_step)
 
 
-def check_output(out: PathLike, settings: TrainingSettings) -> Path:
+def check_output(folder: Path, settings: TrainingSettings) -> None:
     """Refuse a folder that holds something other than the run to be resumed."""
-    folder = Path(out)
-    if _folders(folder) and not (settings.resume or settings.overwrite):
-        raise GeistmedError(
-            f"{folder} holds an unfinished run. Pass --resume to go on, or --overwrite to drop it."
-        )
-    is_finished = not _folders(folder) and (folder / "config.json").exists()
-    if settings.resume and is_finished and not settings.overwrite:
+    if settings.overwrite:
+        return
+    if own_checkpoints(folder):
+        if not settings.resume:
+            raise GeistmedError(
+                f"{folder} holds an unfinished run. Pass --resume to go on, or --overwrite to "
+                "drop it."
+            )
+    elif settings.resume and (folder / "config.json").exists():
         raise GeistmedError(f"{folder} holds a finished model, so there is nothing to resume.")
-    return check_folder(folder, settings.overwrite or bool(_folders(folder)))
+    elif settings.resume and any(folder.glob("checkpoint-*")):
+        raise GeistmedError(
+            f"The checkpoints in {folder} are not geistmed's. To go on from one, give it as the "
+            "model, with another --out."
+        )
+    else:
+        require_empty(folder)
 
 
 def check_identity(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    """Refuse to resume work that was begun with other data or settings."""
+    """Refuse to resume work that was begun with other data or settings.
+
+    Only what was stored is compared, so that a later release may add settings.
+    """
     changes = [
-        f"{name} was {before.get(name)}, and is now {now.get(name)}"
-        for name in before | now
-        if before.get(name) != now.get(name)
+        f"{x} was {before[x]}, and is now {now.get(x)}" for x in before if before[x] != now.get(x)
     ]
     if changes:
         raise GeistmedError(
             f"{folder} belongs to a run with other data or settings: {'; '.join(changes)}. "
             f"Repeat the original command, or {START_ANEW}"
         )
+
+
+def weights_fingerprint(model: Any) -> str:
+    """Tells one starting model from another, by a sample of every tensor."""
+    digest = hashlib.sha256()
+    for weight in model.parameters():
+        sample = weight.detach().flatten()[:: max(weight.numel() // 256, 1)]
+        digest.update(sample.cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _stored(folder: Path) -> dict[str, Any]:
+    """The marker's content; nothing if it is missing or damaged."""
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads((folder / MARKER).read_bytes())
+    return {}
+
+
+def began_without(out: Path, setting: str) -> bool:
+    """Whether the run in `out` is from a release that did not have this setting."""
+    stored = filter(None, map(_stored, own_checkpoints(out)))
+    return any(setting not in one.get("identity", ()) for one in stored)
+
+
+def remove_checkpoints(out: Path, kept: tuple[Path, ...] = ()) -> None:
+    for folder in own_checkpoints(out):
+        if folder not in kept:
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    names = _stored(folder).get("files") or file_names(folder)
+    (folder / BEGUN).touch()  # so that a kill leaves it ours, and not whole
+    for part in ([MARKER], set(names) - {BEGUN}, [BEGUN]):
+        remove_files(folder, part)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 class Checkpoints:
@@ -64,26 +113,39 @@ class Checkpoints:
 
     def latest(self) -> tuple[Path, dict[str, Any]] | None:
         """The last whole checkpoint and the state stored with it."""
-        if not (whole := _whole(self.out)):
-            log.warning("%s has no whole checkpoint, so the run starts afresh.", self.out)
-            return None
-        stored = json.loads((whole[-1] / MARKER).read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise GeistmedError(f"{whole[-1]} was written by a newer geistmed. Upgrade to resume.")
-        # Only the stored keys, so that a later release may add some.
-        now = {name: self.identity.get(name) for name in stored["identity"]}
-        check_identity(whole[-1], stored["identity"], now)
-        return whole[-1], stored["state"]
+        sealed = [folder for folder in own_checkpoints(self.out) if (folder / MARKER).exists()]
+        for folder in reversed(sealed):
+            stored = _stored(folder)
+            if stored.get("format_version", 0) > FORMAT_VERSION:
+                raise GeistmedError(f"{folder} was written by a newer geistmed. Upgrade to resume.")
+            try:
+                for name in (MARKER, *stored.get("files", file_names(folder))):
+                    check_whole(folder / name)
+            except GeistmedError as error:
+                if folder == sealed[0]:
+                    raise GeistmedError(f"{error} Restore it, or {START_ANEW}") from error
+                log.warning("%s The checkpoint before it is tried.", error)
+                continue
+            check_identity(folder, stored["identity"], self.identity)
+            return folder, stored["state"]
+        log.warning("%s has no whole checkpoint, so the run starts afresh.", self.out)
+        return None
+
+    def begin(self, step: int) -> None:
+        folder = self.out / f"checkpoint-{step}"
+        if folder in own_checkpoints(self.out):
+            _remove(folder)
+        if folder.exists():
+            set_aside(folder)
+        folder.mkdir(parents=True)
+        (folder / BEGUN).touch()
 
     def seal(self, folder: Path, state: dict[str, Any]) -> None:
-        content = {"format_version": FORMAT_VERSION, "identity": self.identity, "state": state}
+        level_modes(folder)
+        files = [name for name in file_names(folder) if name != BEGUN]
+        content = {"identity": self.identity, "state": state, "files": files}
         with staged_file(folder / MARKER) as stream:
-            json.dump(content, stream, indent=2)
-        self.remove(keep=KEEP)
-
-    def remove(self, keep: int = 0) -> None:
-        kept = _whole(self.out)[-keep:] if keep else []
-        for folder in _folders(self.out):
-            if folder not in kept:
-                (folder / MARKER).unlink(missing_ok=True)
-                shutil.rmtree(folder)
+            json.dump({"format_version": FORMAT_VERSION, **content}, stream, indent=2)
+        (folder / BEGUN).unlink()
+        earlier = [x for x in own_checkpoints(self.out) if _step(x) <= _step(folder) and _stored(x)]
+        remove_checkpoints(self.out, tuple(earlier[-KEEP:]))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from geistmed.modeling.layers import OwnRate
-from geistmed.training.batches import Batch
+from geistmed.runtime.batches import Batch
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,9 @@ def with_own_rates(
 
     A checkpoint whose `state` lacks the mark has them in the common groups, and goes on so.
     """
-    modules = [x for x in model.modules() if isinstance(x, OwnRate) and state.get("own_rates")]
+    if not state.get("own_rates"):
+        return groups
+    modules: list[Any] = [x for x in model.modules() if isinstance(x, OwnRate)]
     rates = {p: x.rate for x in modules for p in x.parameters() if p.requires_grad}
     groups = [x | {"params": [p for p in x["params"] if p not in rates]} for x in groups]
     for rate in sorted(set(rates.values())):

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,13 +12,16 @@ from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, Trainer, TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
-from geistmed.checkpoints.models import quiet_transformers
+from geistmed.checkpoints.models import encoder_layers, quiet_transformers
 from geistmed.errors import GeistmedError
+from geistmed.modeling.configuration import LongConfig
 from geistmed.modeling.losses import IGNORE
+from geistmed.outputs import write_failure
 from geistmed.processes import process_count, process_rank
-from geistmed.training.batches import Batch
-from geistmed.training.checkpoints import Checkpoints
-from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
+from geistmed.runtime.batches import Batch
+from geistmed.runtime.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
+from geistmed.signals import holding_signals
+from geistmed.training.checkpoints import Checkpoints, remove_checkpoints
 from geistmed.training.job import Job, Schedule
 from geistmed.training.recomputation import Recomputation
 from geistmed.training.settings import TrainingSettings
@@ -40,6 +42,13 @@ def rate_factor(schedule: Schedule, step: int) -> float:
     return (
         max(schedule.steps - step, 0) / max(schedule.steps - schedule.warmup, 1)
     ) ** schedule.power
+
+
+class Arguments(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        """With more in one process, `Trainer` would fall back on DataParallel."""
+        return min(super().n_gpu, 1)
 
 
 class Feed(IterableDataset[Batch]):
@@ -124,11 +133,11 @@ def train(
     rows = min(max(rows, 1), -(-schedule.batch_size // process_count()))
     passes = -(-schedule.batch_size // (rows * process_count()))
     with quiet_transformers():
-        arguments = _arguments(checkpoints, schedule, passes, settings, hardware, fsdp)
+        arguments = _arguments(model, checkpoints, schedule, passes, settings, hardware, fsdp)
         recomputation = Recomputation(model, fitting, rows * schedule.row_tokens)
         trainer = JobTrainer(job, model, arguments, recomputation, hardware)
     if resumed is None and process_rank() == 0:
-        checkpoints.remove()
+        remove_checkpoints(checkpoints.out)
     supervisor = Supervisor(trainer, job, checkpoints, settings.save_every)
     trainer.add_callback(supervisor)
 
@@ -137,13 +146,13 @@ def train(
         with (
             explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
             supervisor.showing,
-            supervisor.catching_signals(),
+            holding_signals(),
             quiet_transformers(),
         ):
             trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
-    except BaseException:
-        with suppress(OSError):
-            checkpoints.out.rmdir()  # only if empty
+    except Exception as error:
+        if supervisor.saving:
+            raise write_failure(checkpoints.out, error) from error
         raise
     if supervisor.interrupted:
         log.warning(
@@ -156,6 +165,7 @@ def train(
 
 
 def _arguments(
+    model: Any,
     checkpoints: Checkpoints,
     schedule: Schedule,
     passes: int,
@@ -169,8 +179,9 @@ def _arguments(
             f"The logger '{settings.report_to}' is not installed. Install it, or choose among: "
             f"{', '.join(available) or 'none'}."
         )
-    distributed = process_count() > 1
-    arguments = TrainingArguments(
+    distributed, sharded = process_count() > 1, fsdp or launched_with_fsdp()
+    layers = sorted({type(layer).__name__ for layer in encoder_layers(model)})
+    arguments = Arguments(
         output_dir=os.fspath(checkpoints.out),
         max_steps=schedule.steps,
         per_device_train_batch_size=1,
@@ -180,7 +191,8 @@ def _arguments(
         bf16=hardware.half == torch.bfloat16 and hardware.kind != "cpu",
         fp16=hardware.half == torch.float16,
         ddp_backend="gloo" if distributed and hardware.kind == "cpu" else None,
-        ddp_find_unused_parameters=False,
+        # Our own models keep every weight in the graph, which spares the search.
+        ddp_find_unused_parameters=not isinstance(model.config, LongConfig),
         seed=settings.seed,
         ignore_data_skip=True,  # `Feed` starts at the right step by itself
         logging_steps=1,
@@ -188,9 +200,10 @@ def _arguments(
         save_strategy="no",
         disable_tqdm=True,
         report_to=settings.report_to or "none",
-        fsdp=(fsdp or launched_with_fsdp()) or None,
+        fsdp=sharded or None,
+        # Left to itself, FSDP would part BERT's embeddings from the decoder that is tied to them.
+        fsdp_config={"transformer_layer_cls_to_wrap": layers} if sharded else None,
     )
-    if arguments.n_gpu > 1:
+    if hardware.kind == "cuda" and not distributed and torch.cuda.device_count() > 1:
         log.warning("Training on one GPU. For all of them, start geistmed with torchrun.")
-        arguments._n_gpu = 1  # `Trainer` would fall back on DataParallel
     return arguments

@@ -1,29 +1,48 @@
 """LoRA: train adapters, then save them and the merged model."""
 
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from geistmed.checkpoints.models import encoder_layers
+from geistmed.modeling.attention import SelfAttention
+
 RANK = 16
-# Small modules that may start untrained, and are therefore trained whole.
-WHOLE = ("classifier", "gate", "conv", "far_bias")
 
 
-def add_lora(model: Any) -> Any:
-    """Adapt every linear map of the encoder's layers, the global projections among them."""
+def add_lora(model: Any, fresh: Collection[str] = (), new_tokens: Sequence[int] = ()) -> Any:
+    """Adapt every linear map of the encoder's layers, and train whole what starts untrained.
+
+    That is a task's head, the `fresh` weights of a masked-word head, the rows of `new_tokens`,
+    and what a long family adds to the source's attention.
+    """
     from peft import LoraConfig, get_peft_model
 
-    modules = dict(model.named_modules())
-    linear = {n for n, m in modules.items() if isinstance(m, nn.Linear) and ".layer." in n}
-    endings = "|".join(sorted({name.rpartition(".")[2] for name in linear}))
-    reads_pooler = type(model).__name__.endswith("ForSequenceClassification")
-    whole = {*WHOLE, "pooler"} if reads_pooler else set(WHOLE)
+    names = {module: name for name, module in model.named_modules()}
+    layered = [inner for layer in encoder_layers(model) for inner in layer.modules()]
+    whole = [
+        own
+        for layer in layered
+        if isinstance(layer, SelfAttention)
+        for own in layer.children()
+        if not isinstance(own, nn.Linear)
+    ]
+    if (decoder := model.get_output_embeddings()) is None:
+        whole += [x for x in model.children() if x is not model.base_model and list(x.parameters())]
+        pooler = getattr(model.base_model, "pooler", None)
+        if pooler and type(model).__name__.endswith("ForSequenceClassification"):
+            whole.append(pooler)
+    else:  # a copy of the decoder would lose its tie to the embeddings
+        whole += [x for x in names if f"{names[x]}.weight" in fresh and x is not decoder]
     config = LoraConfig(
         r=RANK,
         lora_alpha=2 * RANK,
-        target_modules=rf".*\.layer\.\d+\..*\.({endings})",
-        modules_to_save=sorted(whole & {name.rpartition(".")[2] for name in modules}),
+        target_modules=[names[x] for x in layered if isinstance(x, nn.Linear)],
+        modules_to_save=[names[x] for x in whole],
+        bias="all" if fresh else "none",  # which reaches that decoder's
+        trainable_token_indices=list(new_tokens) or None,
     )
     return get_peft_model(model, config)
 

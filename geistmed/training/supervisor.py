@@ -1,11 +1,8 @@
 """Watches a running job: progress, validation, checkpoints, signals and divergence."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ from transformers import TrainerCallback
 
 from geistmed import progress
 from geistmed.errors import DivergedError
+from geistmed.signals import stop_is_asked
 from geistmed.training.checkpoints import Checkpoints
 from geistmed.training.job import Job
 
@@ -32,27 +30,9 @@ class Supervisor(TrainerCallback):
         self.trainer, self.job, self.checkpoints = trainer, job, checkpoints
         self.save_every = save_every
         self.showing = ExitStack()
-        self.signalled = self.interrupted = False
+        self.interrupted = self.saving = False
         self.bad_steps = 0
         self.clock = self.saved_at = time.monotonic()
-
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        """SIGTERM and Ctrl-C let the step finish and be saved. A second Ctrl-C does not wait."""
-
-        def note(number: int, frame: object) -> None:
-            if self.signalled and number == signal.SIGINT and self.trainer.args.world_size == 1:
-                raise KeyboardInterrupt
-            self.signalled = True
-
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-        before = {number: signal.signal(number, note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         # Not earlier: a sharded model reaches its device only now.
@@ -78,7 +58,7 @@ class Supervisor(TrainerCallback):
         # The processes must agree on whether to stop and to save.
         is_late = time.monotonic() - self.saved_at > SAVE_SECONDS
         own = torch.tensor(
-            [self.trainer.take_tokens(), self.signalled, is_late], device=args.device
+            [self.trainer.take_tokens(), stop_is_asked(), is_late], device=args.device
         )
         tokens, signals, late = self.trainer.accelerator.reduce(own, "sum").tolist()
         self.job.state["tokens"] = self.job.state.get("tokens", 0) + tokens
@@ -92,6 +72,11 @@ class Supervisor(TrainerCallback):
         is_due = step % self.save_every == 0 if self.save_every else late > 0
         control.should_save = not finished and (self.interrupted or (is_due and not self.bad_steps))
         control.should_training_stop = finished or self.interrupted
+        if control.should_save:
+            self.saving = True
+            if state.is_world_process_zero:
+                self.checkpoints.begin(step)
+            self.trainer.accelerator.wait_for_everyone()
         now = time.monotonic()
         self.job.state["seconds"] = self.job.state.get("seconds", 0.0) + now - self.clock
         self.clock = now
@@ -103,7 +88,7 @@ class Supervisor(TrainerCallback):
             self.job.save(folder)
             self.checkpoints.seal(folder, self.job.state)
         self.trainer.accelerator.wait_for_everyone()
-        self.saved_at = time.monotonic()
+        self.saved_at, self.saving = time.monotonic(), False
 
     def _check(self, step: int, loss: float, gradient_norm: float) -> None:
         limit = self.job.loss_limit()

@@ -1,5 +1,7 @@
 """What the user wrote into the card survives."""
 
+from dataclasses import replace
+
 import pytest
 from huggingface_hub import metadata_load
 from hypothesis import given
@@ -17,44 +19,39 @@ def edit(file, *pairs):
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
-def test_additions_changes_and_deletions_survive(cli, model, encoding, newline):
+def test_the_users_text_survives_wherever_it_stood(cli, model, encoding, newline):
     file = model / "README.md"
-    deleted = next(line for line in file.read_text().splitlines() if "Devlin" in line)
+    code = "```python\nprint(1)\n```\n\n| a | b |\n| --- | --- |\n| 1 | 2 |"
     edit(
         file,
-        ("## Use\n", "Für Arztbriefe.\n\n## Use\n"),
-        ("## Limits\n\n", "## Grenzen\n\n- Nicht für Kinder.\n"),
-        (deleted + "\n", ""),
+        ("# Masked", "Entwurf!\n\n# Masked"),
+        ("## Use\n", f"Für Arztbriefe.\n\n{code}\n\n## Use\n"),
+        ("## Limits\n\n", "## Limits\n\n- Nicht für Kinder.\n"),
+        ("No licence is stated for it.", "Ask us."),
         (
             "tags:\n- geistmed\n",
             "extra_gated_prompt: Bitte fragen\ntags:\n- geistmed\n- radiology\n",
         ),
-        ("pipeline_tag: fill-mask\n", ""),
     )
-    text = file.read_text("utf-8") + "\n## Kontakt\n\nStation 7\n"
+    text = file.read_text("utf-8") + "\n## Kontakt\n\n## Use\n"
     file.write_text(text, encoding, newline=newline)
 
+    below = f"Ask us.\n\nFür Arztbriefe.\n\n{code}\n\n- Nicht für Kinder.\n\n## Kontakt\n\n## Use\n"
     for options in (("--license", "mit"), ("--repo-id", "ada/long"), ()):
         assert cli("card", model, *options).stderr == ""
         text = file.read_text("utf-8")
-        for own in ("Für Arztbriefe.\n\n## Use", "## Grenzen\n\n- Nicht für", "## Kontakt\n\nSta"):
-            assert text.count(own) == 1
-        assert "Devlin" not in text
-        assert "## Limits" not in text
+        assert "---\n\nEntwurf!\n\n# " in text
+        assert text.endswith(f"-->\n\n{below}")
     assert "Licence: mit." in text
     assert "MODEL" not in text
+    assert text.count("medical device") == 1
     assert metadata_load(file) == {
         "library_name": "transformers",
         "license": "mit",
+        "pipeline_tag": "fill-mask",
         "tags": ["geistmed", "radiology", "longformer"],
         "extra_gated_prompt": "Bitte fragen",
     }
-
-
-def test_a_line_that_both_changed_is_kept_twice_with_a_warning(cli, model):
-    edit(model / "README.md", ("No licence is stated for it.", "Ask us for the licence."))
-    assert "Check it: Licence: mit." in cli("card", model, "--license", "mit").stderr
-    assert "Ask us for the licence.\nLicence: mit." in (model / "README.md").read_text()
 
 
 def test_a_licence_typed_into_the_card_counts_until_an_option_replaces_it(cli, model):
@@ -89,8 +86,9 @@ def test_any_added_line_survives_any_new_text(tmp_path_factory, old, new, places
         {"a": 2}, "\n".join(new)
     )
 
+    lines = present.body.split("\n")
     for number, place in enumerate(places):
-        present.lines.insert(place, f"mine {number}")
-    (folder / "README.md").write_text(present.rewritten({"a": 2}, "\n".join(new)))
-    own = [line for line in present.lines if line.startswith("mine")]
-    assert [line for line in Readme.read(folder).lines if line.startswith("mine")] == own
+        lines.insert(place, f"mine {number}")
+    text = replace(present, body="\n".join(lines)).rewritten({"a": 2}, "\n".join(new))
+    own = [line for line in lines if line.startswith("mine")]
+    assert [line for line in text.split("\n") if line.startswith("mine")] == own

@@ -122,3 +122,15 @@ def test_what_can_only_be_a_path_is_not_sent_to_the_hub(hub, name):
 def test_a_file_is_no_model(bert):
     with pytest.raises(GeistmedError, match="is a file"):
         locate(bert / "config.json")
+
+
+@pytest.mark.parametrize("step", ["download", "upload"])
+def test_a_failure_in_the_transfer_library_is_explained(hub, cli, longformer, monkeypatch, step):
+    def fail(*_, **__):
+        raise RuntimeError("Data processing error: CAS service error")
+
+    monkeypatch.setattr("geistmed.checkpoints.locate.snapshot_download", fail)
+    monkeypatch.setattr("huggingface_hub.HfApi.create_commit", fail)
+    outcome = cli("push", "ada/other" if step == "download" else longformer, "ada/letters")
+    assert outcome.code == 1
+    assert "CAS service error" in outcome.stderr

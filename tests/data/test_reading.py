@@ -13,9 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geistmed import plugins
-from geistmed.data import detection, files, reading, text
+from geistmed.data import detection, reading
+from geistmed.data import streams as files
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Format
+from geistmed.data.readers import text
 from geistmed.data.reading import (
     ReadSettings,
     read_corpus,
@@ -149,9 +151,7 @@ def test_a_sources_name_holds_no_path(tmp_path, monkeypatch):
     ("name", "content", "message"),
     [
         ("a.txt", b"\x89PNG\0\0\0\0\x81", "is no text"),
-        ("a.txt", "Übel war ihr".encode("utf-16-le"), "UTF-16 with a byte-order mark"),
-        ("a.txt", "für\n".encode() + "für\n".encode("cp1252"), "line 2: .*another encoding"),
-        ("a.txt", b"ascii\n" * 100 + "für\n".encode("cp1252"), "line 101: .*another encoding"),
+        ("a.txt", "für\n".encode() * 100 + "für".encode("cp1252"), "line 101: .*another encoding"),
         ("a.pdf", b"%PDF-1.4", "Save its text"),
         ("a.zip", b"PK", "Unpack"),
         ("a.xlsx", b"PK", "no workbook"),
@@ -166,6 +166,21 @@ def test_what_cannot_be_read_is_named(tmp_path, monkeypatch, name, content, mess
     (tmp_path / name).write_bytes(content)
     with pytest.raises(GeistmedError, match=message):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+def test_a_first_umlaut_may_come_late(tmp_path, encoding, suffix):
+    letter = "Kein Befund.\n" * 200_000 + "Grüße"
+    pack = PACKERS.get(suffix, bytes)
+    (file := tmp_path / f"a.txt{suffix}").write_bytes(pack(letter.encode(encoding)))
+    assert read(file, format="text")[0].text == letter
+
+
+def test_mixed_encodings_are_named(tmp_path, caplog):
+    (tmp_path / "a.txt").write_bytes("für\n".encode("cp1252") + "für\n".encode() * 2)
+    assert len(read(tmp_path / "a.txt", format="lines")) == 3
+    assert caplog.text.count("a.txt, line 2 has garbled umlauts") == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

@@ -11,13 +11,13 @@ from geistmed import plugins
 from geistmed.data.document import Document
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.evaluate import EvaluateSettings, evaluate
+from geistmed.evaluation.evaluate import EvaluateSettings, evaluate
 from geistmed.finetuning.experiment import Experiment
-from geistmed.finetuning.finetune import FinetuneSettings
-from geistmed.finetuning.job import FinetuneJob
+from geistmed.finetuning.finetune_job import FinetuneJob
 from geistmed.finetuning.labelled import Labelled, hold_out
-from geistmed.finetuning.predictor import Predictor
+from geistmed.prediction.predictor import Predictor
 from geistmed.tasks.classify import CLASSIFY
+from geistmed.tuning.finetune import FinetuneSettings
 from tests import tiny
 from tests.finetuning import toy
 

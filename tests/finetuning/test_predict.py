@@ -7,9 +7,9 @@ from rich.console import Console
 from geistmed.cli import output
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
-from geistmed.finetuning import inference
-from geistmed.finetuning.predict import PredictSettings, predict
-from geistmed.finetuning.predictor import Predictor
+from geistmed.prediction import inference
+from geistmed.prediction.predict import PredictSettings, predict
+from geistmed.prediction.predictor import Predictor
 from geistmed.tasks.encoding import MAX_CHARACTERS
 from tests import tiny
 from tests.finetuning import toy

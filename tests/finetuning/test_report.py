@@ -3,8 +3,8 @@ from html.parser import HTMLParser
 import pytest
 
 from geistmed.data.document import Document, Entity
-from geistmed.finetuning.report.figures import confusion, curves
-from geistmed.finetuning.report.mistakes import entity_mistakes, label_mistakes
+from geistmed.evaluation.report.figures import confusion, curves
+from geistmed.evaluation.report.mistakes import entity_mistakes, label_mistakes
 from geistmed.tasks.classify import CLASSIFY
 from tests import tiny
 from tests.finetuning import toy

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.evaluate import EvaluateSettings, evaluate
-from geistmed.finetuning.job import FinetuneJob
+from geistmed.evaluation.evaluate import EvaluateSettings, evaluate
+from geistmed.finetuning.finetune_job import FinetuneJob
 from tests.finetuning import toy
 
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 from geistmed.data.reading import read_documents
-from geistmed.finetuning.score import ScoreSettings, score
+from geistmed.evaluation.score import ScoreSettings, score
 from tests.tiny import write_jsonl
 
 GOLD = [{"text": f"Text {n}", "label": label} for n, label in enumerate("aaaabbc")]

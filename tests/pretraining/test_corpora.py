@@ -7,13 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from geistmed.data.corpora import text_key
 from geistmed.data.reading import ReadSettings
 from geistmed.pretraining import survey as surveying
 from geistmed.pretraining.cache import Cache
 from geistmed.pretraining.corpora import Corpus, prepare
 from geistmed.pretraining.mixing import apportion, mix
-from geistmed.pretraining.packing import Packer
-from geistmed.pretraining.survey import survey, text_key
+from geistmed.pretraining.survey import survey
+from geistmed.training.packing import Packer
 from tests import tiny
 
 TOKENIZER = tiny.tokenizer()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader
 
 from geistmed import GeistmedError, WholeWordMaskingCollator
-from geistmed.pretraining.boundaries import WordBoundaries
+from geistmed.training.boundaries import WordBoundaries
 from tests import tiny
 
 every_kind = pytest.mark.parametrize("kind", tiny.KINDS)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geistmed.pretraining.packing import Counts, Packer
+from geistmed.training.packing import Counts, Packer
 from tests import tiny
 from tests.pretraining.test_masking import TOKENIZERS, every_kind, words_by_offsets
 

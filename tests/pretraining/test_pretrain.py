@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from geistmed import ConvertSettings, GeistmedError, PretrainSettings, convert, pretrain
-from geistmed.pretraining.job import PretrainJob, masked_loss
+from geistmed.pretraining.pretrain_job import PretrainJob, masked_loss
 from geistmed.pretraining.recipes import RECIPES
 from tests import tiny
 from tests.modeling.models import batch

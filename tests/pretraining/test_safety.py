@@ -13,10 +13,10 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from geistmed import GeistmedError, PretrainSettings, pretrain
-from geistmed.pretraining.job import PretrainJob
+from geistmed.pretraining.pretrain_job import PretrainJob
+from geistmed.runtime.hardware import Hardware
 from geistmed.training import supervisor
-from geistmed.training.checkpoints import MARKER
-from geistmed.training.hardware import Hardware
+from geistmed.training.checkpoints import BEGUN, MARKER
 from tests import tiny
 
 
@@ -62,12 +62,14 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, longformer, corpus, tmp_p
     assert process.returncode == -signal.SIGKILL
     # As if the kill had come while a later checkpoint was being written.
     (killed / "checkpoint-56").mkdir()
+    (killed / "checkpoint-56" / BEGUN).touch()
     (killed / "checkpoint-56" / "model.safetensors").write_bytes(b"half")
 
     assert "--resume" in cli(*command, killed).stderr
     resumed = cli(*command, killed, "--resume", "--json").json
     unbroken = cli(*command, tmp_path / "unbroken", "--json").json
     assert_same_weights(killed, tmp_path / "unbroken")
+    assert not list(killed.glob("checkpoint-*"))
     assert resumed | {"out": ""} == unbroken | {"out": ""}
 
 
@@ -155,17 +157,22 @@ if accelerate.PartialState().is_main_process:
 
 
 @pytest.mark.parametrize(
-    ("fsdp", "optimizer", "length"), [(False, "adamw", 32), (True, "lamb", 64)]
+    ("fsdp", "optimizer", "length", "model"),
+    [
+        (False, "adamw", 32, "longformer"),
+        (True, "lamb", 64, "longformer"),
+        (True, "adamw", 32, "bert"),
+    ],
 )
 def test_two_processes_give_the_loss_of_one(
-    fsdp, optimizer, length, settings, tmp_path, monkeypatch
+    fsdp, optimizer, length, model, settings, tmp_path, monkeypatch, request
 ):
     """At 32 tokens, the weights of the long attention are unused."""
     (tmp_path / "recipe.toml").write_text(f'dropout = 0\noptimizer = "{optimizer}"')
     settings = replace(
         settings, recipe=tmp_path / "recipe.toml", batch_size=5, max_length=length, save_every=4
     )
-    losses = []
+    settings, losses = replace(settings, model=request.getfixturevalue(model)), []
     monkeypatch.setattr(
         supervisor.Supervisor, "_check", lambda _, *values: losses.append(values[1:])
     )

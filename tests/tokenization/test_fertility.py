@@ -11,8 +11,8 @@ from tokenizers.pre_tokenizers import BertPreTokenizer
 from geistmed import GeistmedError
 from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.tokenization import meter
+from geistmed.tokenization.bert_words import word_spans
 from geistmed.tokenization.fertility import FertilitySettings, fertility
-from geistmed.tokenization.words import word_spans
 from tests import tiny
 
 TEXTS = [tiny.text(1 + seed % 7, seed) for seed in range(60)] + ["", "☃ 5 µg\n\n(ok)."]

@@ -7,8 +7,8 @@ import torch
 import geistmed
 from geistmed.errors import GeistmedError
 from geistmed.modeling.layers import Dense
-from geistmed.training import hardware
-from geistmed.training.hardware import MIN_BF16_WIDTH, Hardware
+from geistmed.runtime import hardware
+from geistmed.runtime.hardware import MIN_BF16_WIDTH, Hardware
 from tests import tiny
 from tests.finetuning import toy
 

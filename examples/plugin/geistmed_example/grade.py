@@ -18,6 +18,7 @@ def _grade(document: Document) -> int:
 
 class GradeTask(Task):
     name = "grade"
+    field = "label"
     auto_class = "AutoModelForSequenceClassification"
     problem_type = "multi_label_classification"
     metric = "accuracy"
@@ -31,6 +32,10 @@ class GradeTask(Task):
     def targets(self, encoded: Any, class_ids: dict[str, int]) -> list[np.ndarray]:
         reached = [_grade(encoded.document) >= int(name) for name in class_ids]
         return [np.array(reached, dtype=np.float32)] * len(encoded.windows)
+
+    def loss(self, logits: Any, labels: Any) -> Any:
+        """Every document has at least the lowest grade, so that output has nothing to learn."""
+        return super().loss(logits[:, 1:], labels[:, 1:])
 
     def decode(self, encoded: Any, logits: Sequence[np.ndarray], config: Any) -> Document:
         above_lowest = np.mean(logits, axis=0)[1:] > 0

@@ -1,0 +1,48 @@
+"""Reading several corpora as one."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+from geistmed import progress
+from geistmed.data.checks import check_text
+from geistmed.data.document import Document
+from geistmed.data.locations import input_paths
+from geistmed.data.reading import ReadSettings, read_corpus
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike
+
+# Under another name, the output would be read back as another format. A device has no ending.
+JSON_LINES = (".jsonl", ".ndjson", ".json", "")
+
+
+def corpus_paths(corpus: Sequence[PathLike]) -> list[Path]:
+    """Call before any long work."""
+    if isinstance(corpus, str | Path) or not corpus:
+        raise GeistmedError("Give the corpus as a list of one or more files or folders.")
+    return input_paths(*corpus)
+
+
+def read_all(corpus: Sequence[PathLike], settings: ReadSettings, title: str) -> Iterator[Document]:
+    documents = chain.from_iterable(_read_some(source, settings) for source in corpus)
+    return progress.track(documents, title)
+
+
+def _read_some(source: PathLike, settings: ReadSettings) -> Iterator[Document]:
+    documents = read_corpus(source, settings)
+    if (first := next(documents, None)) is None:
+        raise GeistmedError(f"{source} holds no documents.")
+    return chain([first], documents)
+
+
+def read_texts(source: PathLike, settings: ReadSettings) -> Iterator[str]:
+    for document in read_corpus(source, settings):
+        check_text(document)
+        text = "\n\n".join(filter(None, (document.text, document.text_pair)))
+        if text and not text.isspace():
+            yield text
+
+
+def text_key(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

@@ -1,0 +1,1 @@
+"""How rows, columns and records are laid out, whatever the format."""

@@ -1,0 +1,101 @@
+"""Which column, or which key of a record, holds what."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from geistmed.data.formats import ReadSettings, field_of
+from geistmed.errors import GeistmedError
+
+_LABEL = ("label", "labels", "gold_label", "class", "category", "klasse", "kategorie")
+
+# The usual names, the likeliest first.
+NAMES = {
+    "id": ("id", "doc_id", "document_id"),
+    "text": ("text", "premise", "sentence1", "sentence", "prämisse", "satz"),
+    "text_pair": ("text_pair", "hypothesis", "sentence2", "hypothese"),
+    "entities": ("entities", "spans", "label", "labels"),
+    "label": _LABEL,
+    "labels": ("labels", *_LABEL),
+    "tokens": ("tokens", "words"),
+    "tags": ("ner_tags", "tags", "ner", "labels", "label"),
+    "scores": ("scores",),
+}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Places in a row, from 0. None where the data has no such column."""
+
+    id: int | None = None
+    text: int | None = None
+    text_pair: int | None = None
+    entities: int | None = None
+    label: int | None = None
+    labels: int | None = None
+    tokens: int | None = None
+    tags: int | None = None
+    scores: int | None = None
+
+
+def fold(name: str) -> str:
+    """`Text Pair`, ` text-pair` and `TEXT_PAIR` are one name."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
+
+
+def listed(names: Sequence[str]) -> str:
+    if not any(names):
+        return f"There is no header, and the columns have the numbers 1 to {len(names)}."
+    return f"The columns are: {', '.join(name[:40] for name in names[:20] if name)}."
+
+
+def find_column(given: str, names: Sequence[str], where: str) -> int:
+    """The place of a column that the user gave by its name, in any case, or its number from 1."""
+    given, folded = str(given), [fold(name) for name in names]
+    if given.strip() and fold(given) in folded:
+        return names.index(given) if given in names else folded.index(fold(given))
+    if given.isdecimal() and 1 <= int(given) <= len(names):
+        return int(given) - 1
+    raise GeistmedError(f"{where}: there is no column '{given}'. {listed(names)}")
+
+
+def named_columns(
+    names: Sequence[str], settings: ReadSettings, task: str | None, where: str
+) -> Columns:
+    """The columns that the user chose, and those that their names give away."""
+    folded = [fold(name) for name in names]
+    chosen = {}
+    if settings.text_column is not None:
+        chosen["text"] = find_column(settings.text_column, names, where)
+    if settings.label_column is not None and task is not None:
+        place = find_column(settings.label_column, names, where)
+        roles = (
+            ("entities", "tags") if field_of(task) == "entities" else (field_of(task) or "label",)
+        )
+        chosen |= dict.fromkeys(roles, place)
+    free = {name: place for place, name in enumerate(folded) if place not in chosen.values()}
+    found = {}
+    for role, usual in NAMES.items():
+        if role not in chosen and (name := next((x for x in usual if x in free), None)):
+            found[role] = free[name]
+            if folded.count(name) > 1 and role in ("text", field_of(task)):
+                raise GeistmedError(
+                    f"{where}: two columns are called '{names[free[name]]}'. Give the number of "
+                    f"one as --{'text' if role == 'text' else 'label'}-column."
+                )
+    return Columns(**found | chosen)
+
+
+def is_usual_name(name: str) -> bool:
+    return any(fold(name) in usual for usual in NAMES.values())
+
+
+def is_header(row: Sequence[str]) -> bool:
+    """Whether the cells are all short, and one is a usual name for a text or its label."""
+    if any(len(cell) > 60 for cell in row):
+        return False
+    names = {fold(cell) for cell in row} - {""}
+    if len(row) == 1:
+        return names == {"text"}
+    return not names.isdisjoint((*NAMES["text"], *NAMES["tokens"], "label", "labels", "entities"))

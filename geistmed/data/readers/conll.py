@@ -1,0 +1,88 @@
+"""CoNLL and GermEval 2014: a sentence is a document, its tokens joined by single spaces."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from geistmed.data.document import Document
+from geistmed.data.formats import Format, ReadSettings, field_of
+from geistmed.data.layout.columns import NAMES, find_column, fold
+from geistmed.data.layout.token_rows import Layout, find_layout, read_sentences, require_layout
+from geistmed.data.spans import TAG, tagged_entities, token_spans
+from geistmed.data.streams import head, suffix_of
+from geistmed.errors import GeistmedError
+
+log = logging.getLogger(__name__)
+
+OWN_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
+SHARED_SUFFIXES = (".tsv", ".csv", ".txt", "")
+
+_OUTSIDE = re.compile(r"O(?<!\wO)(?![\w-])")
+
+
+def _has_levels(layout: Layout) -> bool:
+    return layout.numbering in ("tokens", "lines") and layout.tags[:2] == [2, 3]
+
+
+def _last_tags(layout: Layout) -> list[int]:
+    """In CoNLL-2003 the columns before the last hold parts of speech and phrases."""
+    named = [place for place in layout.tags if fold(layout.names[place]) in NAMES["tags"]]
+    return (named or layout.tags)[-1:]
+
+
+def _read(
+    default: Callable[[Layout], list[int]], file: Path, settings: ReadSettings, task: str | None
+) -> Iterator[Document]:
+    if head(file).startswith("#FORMAT=WebAnno"):
+        raise GeistmedError(f"{file} is WebAnno TSV. Export the project as UIMA CAS JSON instead.")
+    if not head(file).strip():
+        return
+    layout = require_layout(file, settings.text_column)
+    levels = default(layout)
+    if settings.label_column is not None and task is not None:
+        levels = [find_column(settings.label_column, layout.names, str(file))]
+    elif len(layout.tags) > len(levels) and task is not None:
+        numbers = " and ".join(str(place + 1) for place in levels)
+        log.info("%s: the tags are those in column %s. --label-column chooses.", file, numbers)
+
+    for sentence in read_sentences(file, layout, levels, strict=field_of(task) == "entities"):
+        text, entities = " ".join(sentence.tokens), None
+        if field_of(task) == "entities" or all(
+            TAG.fullmatch(tag) for tags in sentence.levels for tag in tags
+        ):
+            spans = token_spans(sentence.tokens, text)
+            found = (one for tags in sentence.levels for one in tagged_entities(spans, tags))
+            entities = tuple(sorted(found))
+        yield Document("", text, entities=entities, origin=f"{file}, line {sentence.line}")
+
+
+def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
+    if suffix_of(file) in OWN_SUFFIXES or head(file).startswith("#FORMAT=WebAnno"):
+        return True
+    if field_of(task) != "entities" and (field_of(task) or not _OUTSIDE.search(head(file))):
+        return False
+    if not (layout := find_layout(file)):
+        return False
+    # One line with `B-Zell-Lymphom` or `Blutgruppe O` is a text, and all of it must be read.
+    if layout.certainty >= 0.5 and layout.outside > 1:
+        return True
+    # Tags in an unknown scheme must get that error, and not one about a table's columns.
+    is_narrow = len(layout.names) <= (2 if layout.separator == " " else 6)
+    return field_of(task) == "entities" and is_narrow and layout.regularity >= 0.9
+
+
+def _recognises_levels(file: Path, settings: ReadSettings, task: str | None) -> bool:
+    layout = find_layout(file) if _recognises(file, settings, task) else None
+    return layout is not None and _has_levels(layout)
+
+
+CONLL = Format(
+    read=partial(_read, _last_tags), suffixes=OWN_SUFFIXES + SHARED_SUFFIXES, recognises=_recognises
+)
+GERMEVAL2014 = Format(
+    read=partial(_read, lambda layout: layout.tags[:2]),
+    suffixes=OWN_SUFFIXES + SHARED_SUFFIXES,
+    recognises=_recognises_levels,
+)

@@ -1,0 +1,84 @@
+"""Excel workbooks."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from geistmed.data.document import Document
+from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.layout.dialects import SAMPLE_ROWS
+from geistmed.data.layout.records import as_string
+from geistmed.data.layout.tables import read_table
+from geistmed.data.streams import open_bytes
+from geistmed.errors import GeistmedError
+
+log = logging.getLogger(__name__)
+
+
+def _shown(cell: Any) -> str:
+    """A cell as Excel shows it, as far as that matters for a text, a label or an id."""
+    from openpyxl.utils.escape import unescape
+
+    value = cell.value
+    if isinstance(value, str):
+        return unescape(value) if "_x" in value else value  # _x000D_ is a carriage return
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if type(value) is int and not cell.number_format.strip("0"):
+        return str(value).zfill(len(cell.number_format))
+    return as_string(value)
+
+
+def _rows(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # some programs write wrong ones, which would cut the table short
+    return ([_shown(cell) for cell in row] for row in sheet.iter_rows())
+
+
+def _size(sheet: Any) -> int:
+    return sum(len(cell) for row in islice(_rows(sheet), SAMPLE_ROWS) for cell in row)
+
+
+def _load(file: Path) -> tuple[str, list[list[str]]]:
+    """The name and the rows of the sheet with the most text."""
+    from openpyxl import load_workbook
+
+    with open_bytes(file) as stream:
+        data = io.BytesIO(stream.read())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about styles and validation rules, which we do not read
+        with closing(load_workbook(data, read_only=True, data_only=True)) as book:
+            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+            sizes = {sheet: _size(sheet) for sheet in visible}
+            sheet = max(visible, key=lambda sheet: sizes[sheet])
+            if others := [one.title for one in visible if sizes[one] and one is not sheet]:
+                log.warning(
+                    "%s: only the sheet '%s' is read, and not '%s'. Save each sheet as a file.",
+                    file,
+                    sheet.title,
+                    "' or '".join(others),
+                )
+            return sheet.title, list(_rows(sheet))
+
+
+def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
+    try:
+        title, rows = _load(file)
+    except (GeistmedError, PermissionError):
+        raise
+    except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
+        raise GeistmedError(
+            f"{file} is damaged, has a password or is no workbook ({error}). "
+            "Save it again as .xlsx or .csv."
+        ) from error
+    width = max(map(len, rows), default=0)
+    padded = (row + [""] * (width - len(row)) for row in rows)
+    return read_table(enumerate(padded, 1), settings, task, f"{file}, sheet '{title}'", "row")
+
+
+EXCEL = Format(read=_read, suffixes=(".xlsx", ".xlsm"))

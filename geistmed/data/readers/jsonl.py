@@ -1,0 +1,71 @@
+"""JSON Lines, and a JSON file that holds a list of the same records."""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from geistmed.data.document import Document
+from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.layout.records import read_records
+from geistmed.data.streams import BOM, head, open_text, suffix_of
+from geistmed.errors import GeistmedError
+
+log = logging.getLogger(__name__)
+
+_DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is unambiguous
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def parse_json(text: str, file: Path, line: int = 1) -> Any:
+    """`text` starts at that line of the file."""
+    try:
+        value = _DECODER.decode(text)
+        if "\\u" in text and _ESCAPED_SURROGATE.search(text):
+            # Half an emoji cannot be tokenized or written. Its stand-in keeps the offsets.
+            whole, halves = _SURROGATE.subn("\ufffd", json.dumps(value, ensure_ascii=False))
+            if halves:
+                log.warning("%s, line %d: half a character is read as U+FFFD.", file, line)
+                return json.loads(whole)
+        return value
+    except json.JSONDecodeError as error:
+        raise GeistmedError(
+            f"{file}, line {line + error.lineno - 1}: this is not valid JSON "
+            f"({error.msg.removesuffix(' at')} at column {error.colno}). Repair or remove the line."
+        ) from None
+    except (RecursionError, ValueError):
+        raise GeistmedError(
+            f"{file}, line {line}: the JSON is nested too deeply or has too long a number."
+        ) from None
+
+
+def _is_one_value(file: Path) -> bool:
+    return bool(re.match(r"\s*(\[|\{[ \t]*[\r\n])", head(file)))
+
+
+def _records(file: Path) -> Iterator[tuple[str, Any]]:
+    with open_text(file) as stream:
+        if _is_one_value(file):
+            value = parse_json(stream.read(), file)
+            for number, record in enumerate(value if isinstance(value, list) else [value], 1):
+                yield f"{file}, record {number}", record
+            return
+        for number, line in enumerate(stream, 1):
+            if line := line.removeprefix(BOM).rstrip():  # joined files have a mark each
+                yield f"{file}, line {number}", parse_json(line, file, number)
+
+
+def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
+    return read_records(_records(file), settings, task)
+
+
+def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
+    return "json" in suffix_of(file) or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', head(file)))
+
+
+JSONL = Format(
+    read=_read, suffixes=(".jsonl", ".ndjson", ".json", ".txt", ""), recognises=_recognises
+)

@@ -1,0 +1,69 @@
+"""Plain text: a document for each file, each line, or each block between blank lines."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from geistmed.data.document import Document
+from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.streams import head, open_text
+
+SUFFIXES = (".txt", ".text", ".md", "")
+MAX_PIECE = 1_000_000  # characters, where the user has not said what a document is
+
+
+def read_whole(file: Path) -> str:
+    """With its line ends and its byte-order mark, since stand-off offsets count them."""
+    with open_text(file, newline="", keep_bom=True) as stream:
+        return stream.read()
+
+
+def _numbered_lines(file: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
+    """A line past the limit comes in parts, which end at a space if there is one."""
+    number, rest = 1, ""
+    with open_text(file) as stream:
+        while line := rest + (new := stream.readline(limit)):
+            rest = ""
+            if len(new) == limit and not new.endswith("\n") and (end := line.rfind(" ") + 1):
+                line, rest = line[:end], line[end:]
+            yield number, line
+            number += line.endswith("\n")
+
+
+def _lines(file: Path, limit: int = -1) -> Iterator[Document]:
+    for number, line in _numbered_lines(file, limit):
+        if not line.isspace():
+            yield Document("", line.removesuffix("\n"), origin=f"{file}, line {number}")
+
+
+def _blocks(file: Path, limit: int = -1) -> Iterator[Document]:
+    block: list[str] = []
+    size = first = 0
+
+    def document() -> Document:
+        return Document("", "".join(block).removesuffix("\n"), origin=f"{file}, line {first}")
+
+    for number, line in _numbered_lines(file, limit):
+        is_blank = line.isspace()
+        if block and (is_blank or 0 < limit < size + len(line)):
+            yield document()
+            block, size = [], 0
+        if not is_blank:
+            first = first if block else number
+            block.append(line)
+            size += len(line)
+    if block:
+        yield document()
+
+
+def _split(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
+    has_blocks = re.search(r"\n\s*\n", re.sub(r"\r\n?", "\n", head(file).strip()))
+    return (_blocks if has_blocks else _lines)(file, MAX_PIECE)
+
+
+TEXT = Format(
+    read=lambda file, *_: [Document("", read_whole(file))], suffixes=SUFFIXES, one_document=True
+)
+LINES = Format(read=lambda file, *_: _lines(file), suffixes=SUFFIXES)
+BLOCKS = Format(read=lambda file, *_: _blocks(file), suffixes=SUFFIXES)
+SPLIT = Format(read=_split)  # what TEXT becomes in a corpus

@@ -1,0 +1,87 @@
+"""A file, compressed or not -> bytes and text."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import BinaryIO, TextIO
+
+import chardet
+from xopen import xopen
+
+from geistmed.errors import GeistmedError
+
+BOM = "\ufeff"
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst")
+ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+HEAD_BYTES = 2**20
+
+
+def unpacked(file: Path) -> Path:
+    """`a.csv` for `a.csv.gz`."""
+    return file.with_suffix("") if file.suffix.lower() in COMPRESSIONS else file
+
+
+def suffix_of(file: Path) -> str:
+    return unpacked(file).suffix.lower()
+
+
+@contextmanager
+def open_bytes(file: Path) -> Iterator[BinaryIO]:
+    try:
+        with xopen(file.absolute(), "rb", threads=0) as stream:
+            yield stream
+    except Exception as error:  # each compression has its own
+        is_explained = isinstance(error, GeistmedError | UnicodeError)
+        if is_explained or getattr(error, "errno", None) or file == unpacked(file):
+            raise
+        raise GeistmedError(
+            f"{file} is damaged or no {file.suffix} file ({error}). Copy or compress it again."
+        ) from error
+
+
+def is_larger(file: Path, size: int) -> bool:
+    """Whether the content, once unpacked, has more bytes than `size`."""
+    if file == unpacked(file):
+        return file.stat().st_size > size
+    with open_bytes(file) as stream:
+        while size >= 0 and (chunk := stream.read(HEAD_BYTES)):
+            size -= len(chunk)
+    return size < 0
+
+
+@lru_cache(maxsize=2)  # several formats look at the same file in turn
+def _encoding(file: Path, version: tuple[int, int]) -> str:
+    """Encodings differ only outside ASCII, so the library is shown where the file leaves that."""
+    with open_bytes(file) as stream:
+        sample = stream.read(HEAD_BYTES)
+        while sample.isascii() and (block := stream.read(HEAD_BYTES)):
+            sample = block
+        sample += stream.read(HEAD_BYTES)
+    found = chardet.detect(sample, max_bytes=2 * HEAD_BYTES, include_encodings=ENCODINGS)
+    return found["encoding"] or "utf-8"
+
+
+def head(file: Path) -> str:
+    """The text of about the first megabyte, by which a file's layout is recognised."""
+    with open_text(file, newline="") as stream:
+        return stream.read(HEAD_BYTES)
+
+
+@contextmanager
+def open_text(file: Path, newline: str | None = None, keep_bom: bool = False) -> Iterator[TextIO]:
+    encoding = _encoding(file.absolute(), (file.stat().st_ctime_ns, file.stat().st_size))
+    if encoding.lower().startswith("utf-8"):
+        encoding = "utf-8" if keep_bom else "utf-8-sig"
+    try:
+        with open_bytes(file) as raw, io.TextIOWrapper(raw, encoding, newline=newline) as stream:
+            yield stream
+    except UnicodeDecodeError as error:
+        with open_bytes(file) as raw:
+            lines = enumerate(io.TextIOWrapper(raw, encoding, "replace"), 1)
+            number = next((number for number, line in lines if "\ufffd" in line), 1)
+        raise GeistmedError(
+            f"{file}, line {number}: this is no text, or in another encoding than the rest. "
+            "Repair it, or save the whole file as UTF-8."
+        ) from error

@@ -1,0 +1,1 @@
+"""Scores, reports, and a look at the data."""

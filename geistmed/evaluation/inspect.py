@@ -1,0 +1,184 @@
+"""`inspect`: what a source holds, as the other commands will read it."""
+
+import hashlib
+import json
+import math
+import re
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from geistmed import plugins
+from geistmed.claims import claim_file, claiming
+from geistmed.data.checks import any_labels
+from geistmed.data.document import Document, Entity
+from geistmed.data.locations import input_paths
+from geistmed.data.reading import ReadSettings, read_documents
+from geistmed.data.streams import COMPRESSIONS
+from geistmed.data.words import is_word_character
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike, staged_file
+from geistmed.progress import track
+
+LIMIT = 512
+EXAMPLES = 3
+EXCERPT = 300  # characters
+
+# deepset/gbert-base on GraSCCo's letters (Modersohn et al. 2022), punctuation counted as words.
+TOKENS_PER_WORD = 1.5
+_WORD = re.compile(r"[^\W_]+|\S")
+
+
+@dataclass(frozen=True)
+class InspectSettings(ReadSettings):
+    data: PathLike
+    task: str | None = None
+    out: PathLike | None = None
+    tokenizer: PathLike | None = None
+
+
+@dataclass(frozen=True)
+class InspectResult:
+    documents: int
+    labels: dict[str, int]  # the most frequent first
+    unlabelled: int
+    empty: int
+    characters: dict[str, int]  # min, median, p95, max and total
+    tokens: dict[str, int]  # the same, with special tokens
+    tokenizer: str | None  # None: the tokens are an estimate
+    share_past_512: float
+    overlapping_spans: int  # those that share a character with another
+    spans_inside_words: int
+    duplicates: int  # documents whose text came before
+    conflicting_duplicates: int  # those among them with other labels than the first
+    examples: list[dict[str, object]]
+    out: Path | None
+
+
+def _texts(document: Document) -> list[str]:
+    return [text for text in (document.text, document.text_pair) if text is not None]
+
+
+def _estimate_tokens(document: Document) -> int:
+    texts = _texts(document)
+    words = sum(_WORD.subn("", text)[1] for text in texts)
+    return math.ceil(words * TOKENS_PER_WORD) + len(texts) + 1
+
+
+def _token_counter(name: PathLike) -> Callable[[Document], int]:
+    from geistmed.checkpoints.locate import locate
+    from geistmed.checkpoints.tokenizer import load_tokenizer
+    from geistmed.tasks.encoding import PlainTokenizer
+
+    tokenize = PlainTokenizer(load_tokenizer(locate(name, weights=False)))
+
+    def count(document: Document) -> int:
+        special = tokenize.backend.num_special_tokens_to_add(document.text_pair is not None)
+        return special + sum(len(ids) for ids, _ in tokenize(_texts(document)))
+
+    return count
+
+
+def count_overlapping(entities: Iterable[Entity]) -> int:
+    ordered, reach, count = sorted(entities), 0, 0
+    for index, entity in enumerate(ordered, 1):
+        meets_next = index < len(ordered) and ordered[index].start < entity.end
+        count += entity.start < reach or meets_next
+        reach = max(reach, entity.end)
+    return count
+
+
+def _cuts_a_word(entity: Entity, text: str) -> bool:
+    edges = (text[at - 1 : at + 1] for at in (entity.start, entity.end) if 0 < at < len(text))
+    return any(all(map(is_word_character, edge)) for edge in edges)
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=12).digest()
+
+
+def _spread(lengths: Sequence[int]) -> dict[str, int]:
+    values = np.quantile(lengths, (0, 0.5, 0.95, 1), method="inverted_cdf").tolist()
+    return dict(zip(("min", "median", "p95", "max"), values, strict=True)) | {"total": sum(lengths)}
+
+
+def _excerpt(document: Document) -> dict[str, object]:
+    """The document with its texts shortened, and the spans that are still in them."""
+    shown = document.to_dict()
+    for key in shown.keys() & {"text", "text_pair"}:
+        shown[key] = shown[key][:EXCERPT] + "…" * (len(shown[key]) > EXCERPT)
+    if "entities" in shown:
+        shown["entities"] = [span for span in shown["entities"] if span["end"] <= EXCERPT]
+    return shown
+
+
+@dataclass
+class _Tally:
+    """A few bytes for each document, and none of its text."""
+
+    labels: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
+    characters: "array[int]" = field(default_factory=lambda: array("q"))
+    tokens: "array[int]" = field(default_factory=lambda: array("q"))
+    seen: dict[bytes, int] = field(default_factory=dict)
+    examples: list[dict[str, object]] = field(default_factory=list)
+
+    def add(self, document: Document, labels: Sequence[str], tokens: int) -> None:
+        texts, entities = _texts(document), document.entities or ()
+        self.labels.update(labels)
+        self.characters.append(sum(map(len, texts)))
+        self.tokens.append(tokens)
+        self.counts["unlabelled"] += not labels
+        self.counts["empty"] += not document.text.strip()
+        self.counts["overlapping"] += count_overlapping(entities)
+        self.counts["inside"] += sum(_cuts_a_word(entity, document.text) for entity in entities)
+        key, answer = _digest(texts), hash((frozenset(labels), frozenset(entities)))
+        if key in self.seen:
+            self.counts["duplicates"] += 1
+            self.counts["conflicting"] += self.seen[key] != answer
+        else:
+            self.seen[key] = answer
+            if len(self.examples) < EXAMPLES:
+                self.examples.append(_excerpt(document))
+
+
+@claiming()
+def inspect(settings: InspectSettings) -> InspectResult:
+    """Count documents, labels, lengths and likely faults, and write the data as JSON Lines."""
+    labels_of = plugins.load("tasks", settings.task).labels_of if settings.task else any_labels
+    inputs = input_paths(settings.data)
+    out = claim_file(settings.out, inputs) if settings.out else None
+    if out and out.suffix.lower() in (*COMPRESSIONS, ".csv", ".tsv", ".xlsx", ".parquet"):
+        raise GeistmedError(f"--out writes plain JSON Lines. Let {out} end in .jsonl.")
+    documents = read_documents(settings.data, settings, settings.task)
+    count_tokens = _token_counter(settings.tokenizer) if settings.tokenizer else _estimate_tokens
+
+    tally = _Tally()
+    with staged_file(out) if out else nullcontext() as stream:
+        for document in track(documents, "Reading"):
+            tally.add(document, labels_of(document), count_tokens(document))
+            if stream:
+                stream.write(document.to_json() + "\n")
+        if not tally.tokens:
+            raise GeistmedError(f"{settings.data} holds no documents.")
+    return InspectResult(
+        documents=len(tally.tokens),
+        labels=dict(sorted(tally.labels.items(), key=lambda item: (-item[1], item[0]))),
+        unlabelled=tally.counts["unlabelled"],
+        empty=tally.counts["empty"],
+        characters=_spread(tally.characters),
+        tokens=_spread(tally.tokens),
+        tokenizer=str(settings.tokenizer) if settings.tokenizer else None,
+        share_past_512=sum(count > LIMIT for count in tally.tokens) / len(tally.tokens),
+        overlapping_spans=tally.counts["overlapping"],
+        spans_inside_words=tally.counts["inside"],
+        duplicates=tally.counts["duplicates"],
+        conflicting_duplicates=tally.counts["conflicting"],
+        examples=tally.examples,
+        out=out,
+    )

@@ -1,0 +1,61 @@
+"""One file with no script and no link, since it holds patients' text."""
+
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from geistmed.claims import claim_file, is_model_folder
+from geistmed.data.document import Document
+from geistmed.errors import GeistmedError
+from geistmed.evaluation.report import figures
+from geistmed.evaluation.report.mistakes import entity_mistakes, label_mistakes
+from geistmed.outputs import PathLike, staged_file
+from geistmed.tasks.task import Metrics, Task, averages
+
+
+def claim_report(report: PathLike, inputs: Iterable[Path]) -> Path:
+    file = Path(report)
+    for folder in (*(file.parent.resolve() / file.name).parents, *file.resolve().parents):
+        if is_model_folder(folder):
+            raise GeistmedError(
+                f"{file} would be inside the model folder {folder}. The report holds text from "
+                "the data, and models get shared, so write it elsewhere."
+            )
+    return claim_file(file, inputs)
+
+
+def write_report(
+    file: Path,
+    facts: dict[str, str],
+    task: Task,
+    gold: Sequence[Document],
+    predicted: Sequence[Document],
+    metrics: Metrics,
+) -> None:
+    has_entities = predicted[0].entities is not None
+    has_matrix = has_entities or predicted[0].label is not None
+    wrong, mistakes = (
+        entity_mistakes(gold, predicted) if has_entities else label_mistakes(task, gold, predicted)
+    )
+    per_label = metrics.get("per_label", {})
+    templates = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
+    page = templates.from_string(source).render(
+        facts=facts,
+        metrics=metrics,
+        averages=averages(metrics),
+        per_label=per_label,
+        columns=list(dict.fromkeys(name for own in per_label.values() for name in averages(own))),
+        confusion=figures.confusion(gold, predicted) if has_matrix else None,
+        curves=figures.curves(task, gold, predicted),
+        size=figures.SIZE,
+        has_entities=has_entities,
+        wrong=wrong,
+        mistakes=mistakes,
+    )
+    with staged_file(file) as stream:
+        stream.write(page)

@@ -1,0 +1,117 @@
+"""`geistmed score`. It needs no model, and imports no torch."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from geistmed import plugins
+from geistmed.data.detection import detect_format, named_format
+from geistmed.data.document import Document
+from geistmed.data.readers.conll import CONLL, GERMEVAL2014
+from geistmed.data.readers.germeval import read_levels
+from geistmed.data.reading import ReadSettings, read_documents, source_files
+from geistmed.data.spans import tagged_entities, token_spans
+from geistmed.errors import GeistmedError
+from geistmed.evaluation.alignment import align
+from geistmed.outputs import PathLike
+from geistmed.tasks import germeval
+from geistmed.tasks.classify import CLASSIFY
+from geistmed.tasks.task import Metrics, Task
+
+log = logging.getLogger(__name__)
+
+# Each metric, and the task that it is for.
+METRICS = {"germeval2014": "ner", "germeval2018": "classify"}
+
+
+@dataclass(frozen=True)
+class ScoreSettings(ReadSettings):
+    """The format and the columns are those of `gold`, and of `predicted` if it ends alike."""
+
+    gold: PathLike
+    predicted: PathLike
+    task: str
+    metric: str | None = None
+
+
+@dataclass(frozen=True)
+class ScoreResult:
+    task: str
+    documents: int
+    metrics: Metrics
+
+
+@dataclass(frozen=True)
+class Side:
+    """The gold documents or the predicted ones."""
+
+    documents: list[Document]
+    chunks: list[set[germeval.Chunk]] | None = None  # from a file of tags, which knows levels
+
+    @classmethod
+    def read(cls, source: PathLike, settings: ReadSettings, task: Task, is_gold: bool) -> "Side":
+        if not (documents := list(read_documents(source, settings, task.name))):
+            raise GeistmedError(f"{source} holds no documents.")
+        if task.field != "entities" or not (file := _tag_file(source, settings)):
+            return cls(documents)
+        # The organisers' script reads one file, with two columns of gold and two of predictions.
+        sentences = list(read_levels(file))
+        if not is_gold and len(sentences[0][1]) == 4:
+            log.info("%s: the predictions are the last two columns of tags.", file)
+            for place, (tokens, levels) in enumerate(sentences):
+                del levels[:2]
+                spans = token_spans(tokens, documents[place].text)
+                found = (entity for tags in levels for entity in tagged_entities(spans, tags))
+                documents[place] = replace(documents[place], entities=tuple(found))
+        return cls(documents, [germeval.chunks_of_tags(x, levels[:2]) for x, levels in sentences])
+
+    def in_order(self, places: Sequence[int]) -> "Side":
+        chunks = self.chunks and [self.chunks[place] for place in places]
+        return Side([self.documents[place] for place in places], chunks)
+
+    def levelled(self) -> list[set[germeval.Chunk]]:
+        return self.chunks or [
+            germeval.chunks_of_entities(x.entities or ()) for x in self.documents
+        ]
+
+
+def _tag_file(source: PathLike, settings: ReadSettings) -> Path | None:
+    """The file, if the source is one of tags whose columns the user has left to us."""
+    files = source_files(source)
+    if len(files) != 1 or settings.label_column or settings.text_column:
+        return None
+    form = named_format(settings.format) if settings.format else None
+    is_tags = (form or detect_format(files[0], settings, "ner")) in (CONLL, GERMEVAL2014)
+    return files[0] if is_tags else None
+
+
+def check_metric(metric: str | None, task: Task) -> None:
+    if metric is not None and metric not in METRICS:
+        raise GeistmedError(f"There is no metric '{metric}'. Choose one of: {', '.join(METRICS)}.")
+    if metric is not None and METRICS[metric] != task.name:
+        raise GeistmedError(f"{metric} is for the task {METRICS[metric]}, and not {task.name}.")
+
+
+def compare(gold: Side, predicted: Side, task: Task, metric: str | None) -> Metrics:
+    if metric == "germeval2014":
+        return germeval.score_2014(gold.levelled(), predicted.levelled())
+    if metric == "germeval2018":
+        return germeval.score_2018(CLASSIFY.tally(gold.documents, predicted.documents))
+    return task.score(gold.documents, predicted.documents, True)
+
+
+def score(settings: ScoreSettings) -> ScoreResult:
+    """Score a file of predictions against a file with the right labels for the same texts."""
+    task = plugins.load("tasks", settings.task)
+    check_metric(settings.metric, task)
+    endings = [{x.suffix for x in source_files(one)} for one in (settings.gold, settings.predicted)]
+    gold = Side.read(settings.gold, settings, task, is_gold=True)
+    reading = settings if endings[0] == endings[1] else ReadSettings()
+    predicted = Side.read(settings.predicted, reading, task, is_gold=False)
+    if source_files(settings.gold) == source_files(settings.predicted) != [] and gold == predicted:
+        log.warning("Gold and predictions are the same labels of the same file.")
+    predicted = predicted.in_order(align(gold.documents, predicted.documents))
+    return ScoreResult(
+        task.name, len(gold.documents), compare(gold, predicted, task, settings.metric)
+    )

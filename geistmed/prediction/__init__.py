@@ -1,0 +1,1 @@
+"""Running a fine-tuned model over documents."""

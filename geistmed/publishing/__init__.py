@@ -1,0 +1,1 @@
+"""Pushing a model, rewriting its card, and the list of plugins."""

@@ -1,0 +1,61 @@
+"""Talking to the Hub: who is logged in, and what a repo is."""
+
+from huggingface_hub import HfApi, ModelInfo
+from huggingface_hub.errors import (
+    RepositoryNotFoundError,
+)
+
+from geistmed.checkpoints.hub_errors import LOG_IN, explain_failure
+from geistmed.data.locations import is_hub_id
+from geistmed.errors import GeistmedError
+
+
+def check_name(repo_id: str) -> str:
+    if not is_hub_id(repo_id):
+        raise GeistmedError(
+            f"'{repo_id}' is no repo id. Give OWNER/NAME, each of letters a to z, digits, "
+            "'-', '_' and '.', such as my-clinic/letters-ner."
+        )
+    return repo_id
+
+
+def check_target(repo_id: str, public: bool) -> str:
+    """Check the login, the name and the visibility, and return the id with its owner.
+
+    Nothing is created, so a training that fails afterwards leaves no empty repo.
+    """
+    owner, _, name = check_name(repo_id).rpartition("/")
+    with explain_failure():
+        user = HfApi().whoami()
+        if user.get("auth", {}).get("accessToken", {}).get("role") == "read":
+            raise GeistmedError(f"Your token may only read. {LOG_IN}")
+        repo_id = f"{owner or user['name']}/{name}"
+        try:
+            repo = check_visibility(repo_id, public)
+        except RepositoryNotFoundError:
+            groups = [group for group in user.get("orgs", []) if group.get("roleInOrg") != "read"]
+            owners = [account["name"] for account in (user, *groups)]
+            if owner and owner.lower() not in map(str.lower, owners):
+                raise GeistmedError(
+                    f"You are logged in as {user['name']}, who cannot create a repo under "
+                    f"'{owner}'. Choose one of: {', '.join(owners)}."
+                ) from None
+            return repo_id
+        HfApi().auth_check(repo.id, write=True)
+        return repo.id
+
+
+def check_visibility(repo_id: str, public: bool) -> ModelInfo:
+    """The Hub applies a visibility only to a new repo, and says nothing otherwise."""
+    repo = HfApi().model_info(repo_id)
+    if not public and not repo.private:
+        raise GeistmedError(
+            f"{repo_id} exists and is public, so a private push is refused. Choose another "
+            "name, or use `geistmed push --public` if everyone may have this model."
+        )
+    if public and repo.private:
+        raise GeistmedError(
+            f"{repo_id} exists and is private. Making it public would publish its earlier "
+            "commits too: do that in the repo's settings on the Hub, or choose another name."
+        )
+    return repo

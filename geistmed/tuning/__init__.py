@@ -1,0 +1,1 @@
+"""One run or many: seeds, searches, and what they keep until they end."""
