@@ -12,6 +12,7 @@ Out = Annotated[str, Argument(help="The folder to write.")]
 
 
 @app.command()
+@options.sharing(options.Reading)
 def convert(
     context: Context,
     source: options.Model,
@@ -36,8 +37,6 @@ def convert(
         int | None,
         Option(help="The heads that see past their window. A seventh of all unless given."),
     ] = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:

@@ -16,6 +16,7 @@ SHOWN_CHARACTERS = 60
 
 
 @group.command()
+@options.sharing(options.Reading)
 def clean(
     context: Context,
     corpus: options.Corpus,
@@ -31,8 +32,6 @@ def clean(
             help="Drop sentences with no German stop word, such as 'Z.n. Hüft-TEP links.'",
         ),
     ] = False,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
     json: options.Json = False,
 ) -> None:
     """Drop short texts and rare characters."""
@@ -55,6 +54,7 @@ def clean(
 
 
 @group.command()
+@options.sharing(options.Reading)
 def dedup(
     context: Context,
     corpus: options.Corpus,
@@ -70,8 +70,6 @@ def dedup(
     pairs: Annotated[
         str | None, Option(metavar="FILE", help="List what was removed, and why, as CSV.")
     ] = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
     json: options.Json = False,
 ) -> None:
     """Remove near-duplicates, keeping the first."""
@@ -89,6 +87,7 @@ def dedup(
 
 
 @group.command()
+@options.sharing(options.Labelled)
 def anonymize(
     context: Context,
     corpus: options.Corpus,
@@ -114,9 +113,6 @@ def anonymize(
     max_length: Annotated[
         int | None, Option(help="The most tokens that the model reads at once.")
     ] = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
     json: options.Json = False,
 ) -> None:
     """Replace names, dates and other identifiers. This guarantees nothing.

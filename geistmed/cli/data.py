@@ -15,6 +15,7 @@ MOST_LABELS = 40
 
 
 @app.command()
+@options.sharing(options.Labelled)
 def inspect(
     context: Context,
     data: Annotated[str, Argument(help="A file, a folder, a glob, or hf:OWNER/NAME.")],
@@ -28,9 +29,6 @@ def inspect(
         str | None,
         Option(metavar="NAME", help="A model or tokenizer, to count tokens and not estimate them."),
     ] = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
     json: options.Json = False,
 ) -> None:
     """Show what is read from your data, before you train on it."""

@@ -5,55 +5,44 @@ from typing import Annotated, Any
 from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
-from geistmed.cli.prediction import MaxLength, Truncate, show_metrics
+from geistmed.cli.prediction import show_metrics
 from geistmed.cli.publishing import Push, pushing
 
 app = Typer()
 
 
 Train = Annotated[str, Option(metavar="DATA", help="The labelled data to learn from.")]
-Dev = Annotated[
-    str | None, Option(metavar="DATA", help="Validation data. A tenth of --train unless given.")
-]
-Test = Annotated[str | None, Option(metavar="DATA", help="Data to score the result on.")]
-Epochs = Annotated[int | None, options.training("The most passes over the training data.")]
-Warmup = Annotated[float | None, options.training("The share of steps in which the rate rises.")]
-MinLabelCount = Annotated[
-    int, options.training("Learn only labels with this many training examples.")
-]
-Seeds = Annotated[int, options.training("Train with this many seeds, for the mean and the spread.")]
+
+
+class Finetuning:
+    dev: Annotated[
+        str | None, Option(metavar="DATA", help="Validation data. A tenth of --train unless given.")
+    ] = None
+    test: Annotated[str | None, Option(metavar="DATA", help="Data to score the result on.")] = None
+    epochs: Annotated[int | None, options.training("The most passes over the training data.")] = (
+        None
+    )
+    warmup: Annotated[
+        float | None, options.training("The share of steps in which the rate rises.")
+    ] = None
+    min_label_count: Annotated[
+        int, options.training("Learn only labels with this many training examples.")
+    ] = 1
+    seeds: Annotated[
+        int, options.training("Train with this many seeds, for the mean and the spread.")
+    ] = 1
 
 
 @app.command()
+@options.sharing(Finetuning, options.Training, options.Windows, options.Labelled)
 def finetune(
     context: Context,
     model: options.Model,
     task: options.Task,
     train: Train,
     out: options.OutFolder,
-    dev: Dev = None,
-    test: Test = None,
-    epochs: Epochs = None,
-    lr: options.Lr = None,
-    batch_size: options.BatchSize = None,
-    warmup: Warmup = None,
-    micro_batch_size: options.MicroBatchSize = None,
-    lora: options.Lora = False,
-    min_label_count: MinLabelCount = 1,
-    seeds: Seeds = 1,
-    save_every: options.SaveEvery = None,
-    resume: options.Resume = False,
     push: Push = None,
     report_to: options.ReportTo = None,
-    max_length: MaxLength = None,
-    truncate: Truncate = False,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Train a model to find entities or to label documents."""
@@ -68,38 +57,18 @@ def finetune(
 
 
 @app.command()
+@options.sharing(Finetuning, options.Training, options.Windows, options.Labelled)
 def search(
     context: Context,
     model: options.Model,
     task: options.Task,
     train: Train,
     out: options.OutFolder,
-    dev: Dev = None,
-    test: Test = None,
     grid: Annotated[str | None, Option(help="Try every point of a grid: geistbert.")] = None,
     trials: Annotated[
         int | None, Option(help="Sample this many settings, and stop poor ones. 20 unless given.")
     ] = None,
-    epochs: Epochs = None,
-    lr: options.Lr = None,
-    batch_size: options.BatchSize = None,
-    warmup: Warmup = None,
-    micro_batch_size: options.MicroBatchSize = None,
-    lora: options.Lora = False,
-    min_label_count: MinLabelCount = 1,
-    seeds: Seeds = 1,
-    save_every: options.SaveEvery = None,
-    resume: options.Resume = False,
     push: Push = None,
-    max_length: MaxLength = None,
-    truncate: Truncate = False,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Fine-tune with many rates, batch sizes and warm-ups, and keep the best model."""

@@ -1,7 +1,10 @@
 """Arguments and options that several commands share. Their names are the settings' fields."""
 
 import dataclasses
-from typing import Annotated, Any, TypeVar
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 from typer import Argument, Context, Option
 
@@ -9,6 +12,7 @@ T = TypeVar("T")
 
 READING = "Reading data"
 TRAINING = "Training"
+KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 Model = Annotated[str, Argument(help="A model folder or a Hub id, as NAME or NAME@REVISION.")]
 Corpus = Annotated[list[str], Argument(help="Files, folders, globs or Hub datasets.")]
@@ -17,10 +21,6 @@ Task = Annotated[str, Option(help="ner, classify, multilabel, nli, or a plugin's
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the output holds.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
-Precision = Annotated[
-    str, Option(help="auto, fp32 or bf16. With auto, a CPU that has bf16 trains in it.")
-]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 
 
 def reading(text: str, *names: str) -> Any:
@@ -31,21 +31,80 @@ def training(text: str, *names: str) -> Any:
     return Option(*names, help=text, rich_help_panel=TRAINING)
 
 
-Format = Annotated[str | None, reading("The format, where the file does not tell.")]
-TextColumn = Annotated[str | None, reading("The text's column: a name, or a number from 1.")]
-LabelColumn = Annotated[str | None, reading("The label's column: a name, or a number from 1.")]
+class Reading:
+    """A group of options, which `sharing` adds to a command."""
 
-Lr = Annotated[float | None, training("The peak learning rate.")]
-BatchSize = Annotated[int | None, training("Rows in one optimizer step, over all devices.")]
-MicroBatchSize = Annotated[
-    int | None, training("Rows in one pass through one device. Less needs less memory.")
-]
-Lora = Annotated[bool, training("Train small adapters, not the whole model.", "--lora")]
-SaveEvery = Annotated[int | None, training("Steps between checkpoints. Else half an hour.")]
-Resume = Annotated[bool, training("Go on from the last checkpoint in --out.", "--resume")]
+    format: Annotated[str | None, reading("The format, where the file does not tell.")] = None
+    text_column: Annotated[
+        str | None, reading("The text's column: a name, or a number from 1.")
+    ] = None
+
+
+class Labelled(Reading):
+    label_column: Annotated[
+        str | None, reading("The label's column: a name, or a number from 1.")
+    ] = None
+
+
+class Computing:
+    device: Device = "auto"
+    precision: Annotated[
+        str, Option(help="auto, fp32 or bf16. With auto, a CPU that has bf16 trains in it.")
+    ] = "auto"
+
+
+class Windows:
+    max_length: Annotated[
+        int | None, Option(help="Tokens in one window. A longer text is read in several.")
+    ] = None
+    truncate: Annotated[
+        bool, Option("--truncate", help="Read only each text's first window, and say what was cut.")
+    ] = False
+
+
+class Training(Computing):
+    lr: Annotated[float | None, training("The peak learning rate.")] = None
+    batch_size: Annotated[int | None, training("Rows in one optimizer step, over all devices.")] = (
+        None
+    )
+    micro_batch_size: Annotated[
+        int | None, training("Rows in one pass through one device. Less needs less memory.")
+    ] = None
+    lora: Annotated[bool, training("Train small adapters, not the whole model.", "--lora")] = False
+    seed: Annotated[int, training("The same seed gives the same result.")] = 0
+    save_every: Annotated[int | None, training("Steps between checkpoints. Else half an hour.")] = (
+        None
+    )
+    resume: Annotated[bool, training("Go on from the last checkpoint in --out.", "--resume")] = (
+        False
+    )
+    overwrite: Overwrite = False
+
+
 ReportTo = Annotated[
     str | None, training("Log the loss to tensorboard, mlflow, wandb or the like.")
 ]
+
+
+def sharing(*groups: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the options of these groups. They reach it through `settings`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(command).parameters
+        shared = [
+            inspect.Parameter(name, KEYWORD, default=getattr(group, name), annotation=hint)
+            for group in groups
+            for name, hint in get_type_hints(group, include_extras=True).items()
+        ]
+
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            command(**{name: given[name] for name in own})
+
+        vars(run)["__signature__"] = inspect.Signature([*own.values(), *shared])
+        return run
+
+    return decorate
 
 
 def settings(kind: type[T], context: Context, **other: Any) -> T:

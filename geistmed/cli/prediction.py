@@ -16,18 +16,13 @@ app = Typer()
 COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 TOP_LABELS = 10
 
-MaxLength = Annotated[
-    int | None, Option(help="Tokens in one window. A longer text is read in several.")
-]
-Truncate = Annotated[
-    bool, Option("--truncate", help="Read only each text's first window, and say what was cut.")
-]
 Metric = Annotated[
     str | None, Option(help="A shared task's official metric: germeval2014 or germeval2018.")
 ]
 
 
 @app.command()
+@options.sharing(options.Windows, options.Computing, options.Reading)
 def predict(
     context: Context,
     model: options.Model,
@@ -39,12 +34,6 @@ def predict(
     ] = None,
     text: Annotated[str | None, Option(help="Show the prediction for this one text.")] = None,
     text_pair: Annotated[str | None, Option(help="The second text that goes with --text.")] = None,
-    max_length: MaxLength = None,
-    truncate: Truncate = False,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
     json: options.Json = False,
 ) -> None:
     """Find entities or labels with a fine-tuned model."""
@@ -75,6 +64,7 @@ def predict(
 
 
 @app.command()
+@options.sharing(options.Windows, options.Computing, options.Labelled)
 def evaluate(
     context: Context,
     model: options.Model,
@@ -83,13 +73,6 @@ def evaluate(
     report: Annotated[
         str | None, Option(metavar="FILE", help="Write an HTML page with scores and errors.")
     ] = None,
-    max_length: MaxLength = None,
-    truncate: Truncate = False,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
     json: options.Json = False,
 ) -> None:
     """Score a fine-tuned model on labelled data."""
@@ -105,15 +88,13 @@ def evaluate(
 
 
 @app.command()
+@options.sharing(options.Labelled)
 def score(
     context: Context,
     gold: Annotated[str, Argument(help="The data with the right labels.")],
     predicted: Annotated[str, Argument(help="The same texts with predicted labels.")],
     task: options.Task,
     metric: Metric = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    label_column: options.LabelColumn = None,
     json: options.Json = False,
 ) -> None:
     """Score predictions from any system, without a model."""

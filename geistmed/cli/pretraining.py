@@ -13,6 +13,7 @@ RECIPE = "default, long-documents, geistbert, medbert-phase1, medbert-phase2, or
 
 
 @app.command()
+@options.sharing(options.Training, options.Reading)
 def pretrain(
     context: Context,
     model: options.Model,
@@ -35,13 +36,7 @@ def pretrain(
         str | None, options.training("Fill rows with sentences, or give documents one each.")
     ] = None,
     masking: Annotated[str | None, options.training("words, spaces or tokens.")] = None,
-    lr: options.Lr = None,
-    batch_size: options.BatchSize = None,
-    micro_batch_size: options.MicroBatchSize = None,
-    lora: options.Lora = False,
     fsdp: Annotated[bool, options.training("Shard the model over the GPUs.", "--fsdp")] = False,
-    save_every: options.SaveEvery = None,
-    resume: options.Resume = False,
     report_to: options.ReportTo = None,
     push: Push = None,
     weight: Annotated[
@@ -51,12 +46,6 @@ def pretrain(
         bool, options.reading("Tokenize while training, and store nothing.", "--streaming")
     ] = False,
     cache: Annotated[str | None, options.reading("The folder for tokenized corpora.")] = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
-    seed: options.Seed = 0,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
     """Train a model further on your own text, with whole-word masking."""

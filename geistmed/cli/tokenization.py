@@ -17,6 +17,7 @@ MinCharacterCount = Annotated[int, Option(help="A character that is seen less of
 
 
 @app.command()
+@options.sharing(options.Reading)
 def fertility(
     context: Context,
     corpus: options.Corpus,
@@ -27,8 +28,6 @@ def fertility(
     plot: Annotated[
         str | None, Option(metavar="FILE", help="Draw the result, as .png, .svg or .pdf.")
     ] = None,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
     json: options.Json = False,
 ) -> None:
     """Compare how many pieces tokenizers make of a word."""
@@ -67,6 +66,7 @@ def fertility(
 
 
 @group.command()
+@options.sharing(options.Reading)
 def train(
     context: Context,
     corpus: options.Corpus,
@@ -75,8 +75,6 @@ def train(
     vocab_size: Annotated[int, Option(help="The most pieces, special tokens included.")] = 30_000,
     min_word_count: MinWordCount = 20,
     min_character_count: MinCharacterCount = 3,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
@@ -91,6 +89,7 @@ def train(
 
 
 @group.command()
+@options.sharing(options.Reading)
 def extend(
     context: Context,
     model: options.Model,
@@ -99,8 +98,6 @@ def extend(
     pieces: Annotated[int, Option(help="The most pieces to add.")] = 3000,
     min_word_count: MinWordCount = 20,
     min_character_count: MinCharacterCount = 3,
-    format: options.Format = None,
-    text_column: options.TextColumn = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
