@@ -39,8 +39,12 @@ def claim_folder(
     return folder
 
 
+def is_empty(folder: Path) -> bool:
+    return {path.name for path in folder.glob("*")} <= {LOCK, STAGING}
+
+
 def require_empty(folder: Path) -> None:
-    if {path.name for path in folder.glob("*")} - {LOCK, STAGING}:
+    if not is_empty(folder):
         raise GeistmedError(f"{folder} is not empty. Choose another folder, or pass --overwrite.")
 
 

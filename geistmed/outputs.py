@@ -93,7 +93,7 @@ def _move_in(scratch: Path, folder: Path, recorded: Collection[str]) -> None:
             set_aside(old)
     remove_files(folder, set(recorded) - {"geistmed.json"})
     for name in names:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).replace(folder / name)
 
 

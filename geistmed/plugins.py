@@ -34,23 +34,30 @@ BUILT_IN = {
     },
     # A file goes to the first format that recognises it.
     "formats": {
-        "brat": "geistmed.data.readers.brat:BRAT",
-        "cas": "geistmed.data.readers.cas:CAS",
-        "jsonl": "geistmed.data.readers.jsonl:JSONL",
-        "germeval2014": "geistmed.data.readers.conll:GERMEVAL2014",
-        "conll": "geistmed.data.readers.conll:CONLL",
-        "csv": "geistmed.data.readers.delimited:DELIMITED",
-        "tsv": "geistmed.data.readers.delimited:DELIMITED",
         "excel": "geistmed.data.readers.excel:EXCEL",
         "parquet": "geistmed.data.readers.arrow:PARQUET",
         "arrow": "geistmed.data.readers.arrow:ARROW",
+        "docx": "geistmed.data.readers.letters:DOCX",
+        "pdf": "geistmed.data.readers.letters:PDF",
+        "brat": "geistmed.data.readers.brat:BRAT",
+        "cas": "geistmed.data.readers.cas:CAS",
+        "label-studio": "geistmed.data.readers.label_studio:LABEL_STUDIO",
+        "jsonl": "geistmed.data.readers.jsonl:JSONL",
+        "conllu": "geistmed.data.readers.conllu:CONLLU",
+        "germeval2014": "geistmed.data.readers.conll:GERMEVAL2014",
+        "conll": "geistmed.data.readers.conll:CONLL",
+        "csv": "geistmed.data.readers.delimited:CSV",
+        "tsv": "geistmed.data.readers.delimited:TSV",
         "text": "geistmed.data.readers.text:TEXT",
         "lines": "geistmed.data.readers.text:LINES",
         "blocks": "geistmed.data.readers.text:BLOCKS",
     },
 }
 # Names that the first release did not have. A plugin may have had one first, and so it wins.
-YIELDING = {("architectures", "farsight")}
+YIELDING = {
+    ("architectures", "farsight"),
+    *(("formats", name) for name in ("docx", "pdf", "label-studio", "conllu")),
+}
 BASES = {
     "sources": "geistmed.conversions.sources:Source",
     "architectures": "geistmed.modeling.configuration:LongConfig",

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 app = Typer()
 
-MOST_LABELS = 40
+MOST_LABELS, MOST_VALUES = 40, 10
 
 
 @app.command()
-@options.sharing(options.Labelled)
+@options.sharing(options.Labelled, options.Writing)
 def inspect(
     context: Context,
     data: Annotated[str, Argument(help="A file, a folder, a glob, or hf:OWNER/NAME.")],
@@ -23,7 +23,7 @@ def inspect(
         str | None, Option(help="ner, classify, multilabel, nli, or a plugin's task.")
     ] = None,
     out: Annotated[
-        str | None, Option(metavar="FILE", help="Write the documents as JSON Lines.")
+        str | None, Option(metavar="PATH", help="Write the documents, in any format.")
     ] = None,
     tokenizer: Annotated[
         str | None,
@@ -66,13 +66,19 @@ def _show_counts(result: "InspectResult") -> None:
     if any("entities" in example for example in result.examples):
         output.say(
             f"Spans that overlap another: {result.overlapping_spans:,}. "
-            f"Spans that start or end inside a word: {result.spans_inside_words:,}."
+            f"Spans that start or end inside a word: {result.spans_inside_words:,}. "
+            f"Spans with gaps: {result.spans_with_gaps:,}."
+        )
+    if result.attributes:
+        values = ((x, list(own.items())[:MOST_VALUES]) for x, own in result.attributes.items())
+        output.table(
+            ("attribute", "value", "spans"), ((x, *one) for x, own in values for one in own)
         )
 
 
 def _show_example(example: dict[str, Any]) -> None:
     text = example["text"]
-    labels = [f"{text[s['start'] : s['end']]} ({s['label']})" for s in example.get("entities", ())]
+    labels = [f"{s['text']} ({s['label']})" for s in example.get("entities", ())]
     labels += [*example.get("labels", ()), *filter(None, [example.get("label")])]
     output.say(output.plain(f"\nDocument {example['id']}", "bold"))
     lines = {"text": text, "pair": example.get("text_pair"), "labels": ", ".join(labels)}

@@ -38,11 +38,35 @@ class Reading:
     text_column: Annotated[
         str | None, reading("The text's column: a name, or a number from 1.")
     ] = None
+    delimiter: Annotated[
+        str | None, reading("What separates a table's cells: a character, tab or none.")
+    ] = None
+    header: Annotated[
+        bool | None,
+        reading("Whether a table's first row names its columns.", "--header/--no-header"),
+    ] = None
 
 
 class Labelled(Reading):
     label_column: Annotated[
         str | None, reading("The label's column: a name, or a number from 1.")
+    ] = None
+    label_separator: Annotated[
+        str | None, reading("What separates the labels in a cell: a character, or none.")
+    ] = None
+    annotator: Annotated[
+        str | None, reading("Whose labels count where annotators disagree: names, by commas.")
+    ] = None
+
+
+class Writing:
+    out_format: Annotated[
+        str | None,
+        Option(help="jsonl, csv, excel, brat, cas or label-studio. Else the ending decides."),
+    ] = None
+    cas_layer: Annotated[
+        str | None,
+        Option(metavar="LAYER.FEATURE", help="For cas, a layer of your own. Else named entities."),
     ] = None
 
 

@@ -22,7 +22,7 @@ Metric = Annotated[
 
 
 @app.command()
-@options.sharing(options.Windows, options.Computing, options.Reading)
+@options.sharing(options.Windows, options.Computing, options.Reading, options.Writing)
 def predict(
     context: Context,
     model: options.Model,
@@ -30,10 +30,13 @@ def predict(
         list[str] | None, Argument(help="Files, folders, globs or Hub datasets.")
     ] = None,
     out: Annotated[
-        str | None, Option(metavar="FILE", help="The JSON Lines to write. Else to stdout.")
+        str | None, Option(metavar="PATH", help="What to write. Else JSON Lines to stdout.")
     ] = None,
     text: Annotated[str | None, Option(help="Show the prediction for this one text.")] = None,
     text_pair: Annotated[str | None, Option(help="The second text that goes with --text.")] = None,
+    skip_bad: Annotated[
+        bool, Option("--skip-bad", help="Go past documents that cannot be read, and list them.")
+    ] = False,
     json: options.Json = False,
 ) -> None:
     """Find entities or labels with a fine-tuned model."""
@@ -43,24 +46,31 @@ def predict(
         raise GeistmedError("--text-pair goes with --text.")
     if text is not None and out is not None:
         raise GeistmedError("--text is shown, not written. Omit --out, or put the text in a file.")
+    if out is None and context.params["out_format"] not in (None, "jsonl"):
+        raise GeistmedError("--out-format needs --out.")
     if data and json and out is None:
         raise GeistmedError("Without --out, stdout holds JSON Lines already. Omit --json.")
     from geistmed.prediction import predict as library
 
-    settings = options.settings(library.InferenceSettings, context)
     if text is not None:
-        document = settings.load(model)(text, text_pair)
+        document = options.settings(library.InferenceSettings, context).load(model)(text, text_pair)
         return output.say_json(document.to_dict()) if json else show_document(document)
+    settings = options.settings(library.PredictSettings, context)
     if out is None:
-        for document in library.start_predicting(model, data or [], settings)[1]:
-            # As bytes, since JSON Lines is UTF-8 whatever the locale is.
+        predictions, count = library.Predictions(settings), 0
+        for document in predictions:  # as bytes, since JSON Lines is UTF-8 whatever the locale is
             sys.stdout.buffer.write(f"{document.to_json()}\n".encode())
+            count += 1
         sys.stdout.buffer.flush()
+        if predictions.skipped:
+            output.stderr.print(f"Predicted {count:,}, and skipped {len(predictions.skipped):,}.")
         return None
-    result = library.predict(options.settings(library.PredictSettings, context))
+    result = library.predict(settings)
     if json:
         return output.say_json(result)
     output.say(f"Wrote {result.documents:,} predictions to {result.out}.")
+    if result.skipped:
+        output.say(f"Skipped {len(result.skipped):,} records or files that could not be read.")
 
 
 @app.command()

@@ -55,11 +55,13 @@ def clean(settings: CleanSettings) -> CleanResult:
     kept = unlabelled = 0
     with staged_file(out) as stream:
         for document in read_all(settings.corpus, settings, "Cleaning"):
-            if (text := cleaner(document.text)) is None:
+            if (texts := cleaner.clean(document.texts)) is None:
                 continue
-            if text != document.text:
+            if texts[0] != document.text:
                 unlabelled += bool(document.entities)
-                document = replace(document, text=text, entities=None)
+                document = replace(document, text=texts[0], entities=None, evidence={})
+            if len(texts) > 1:
+                document = replace(document, text_pair=texts[1])
             stream.write(document.to_json() + "\n")
             kept += 1
     if unlabelled:
@@ -83,7 +85,7 @@ def _rare_characters(settings: CleanSettings) -> str:
         return ""
     seen = Counter[str]()
     for document in read_all(settings.corpus, settings, "Counting characters"):
-        seen.update(unicodedata.normalize("NFC", document.text))
+        seen.update(unicodedata.normalize("NFC", " ".join(document.texts)))
     # White space stays, or the words around it would run together.
     visible = (letter for letter in sorted(seen) if not letter.isspace())
     rare = "".join(letter for letter in visible if seen[letter] < settings.min_character_count)

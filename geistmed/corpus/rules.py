@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from geistmed.data.sentences import split_sentences
 
@@ -52,6 +52,18 @@ class Cleaner:
         self.counts = Counter[str]()
 
     def __call__(self, text: str) -> str | None:
+        return texts[0] if (texts := self.clean([text])) else None
+
+    def clean(self, texts: Sequence[str]) -> list[str] | None:
+        """The texts of a pair, which count towards the length together."""
+        cleaned = list(map(self._clean, texts))
+        composed = (unicodedata.normalize("NFC", text).strip() for text in cleaned)
+        if sum(map(len, composed)) < self._min_length:
+            self.counts["short_documents"] += 1
+            return None
+        return cleaned
+
+    def _clean(self, text: str) -> str:
         # Composed, or a rare combining mark would be taken off its umlaut.
         cleaned = composed = unicodedata.normalize("NFC", text)
         if self._rare and not self._rare.isdisjoint(cleaned):
@@ -59,9 +71,6 @@ class Cleaner:
             self.counts["rare_characters"] += len(composed) - len(cleaned)
         if self._require_stop_word:
             cleaned = self._keep_prose(cleaned)
-        if len(cleaned.strip()) < self._min_length:
-            self.counts["short_documents"] += 1
-            return None
         return text if cleaned == composed else cleaned
 
     def _keep_prose(self, text: str) -> str:

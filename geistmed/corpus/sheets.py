@@ -1,22 +1,16 @@
 """Lists for people to check in a spreadsheet."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from geistmed.data.writers.delimited import Sheet
 from geistmed.outputs import staged_file
 
 CSV = (".csv",)
 
-# A spreadsheet that is set to German starts a new cell at a semicolon, despite the quotes.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
-
-
-def _as_text(value: object) -> str:
-    return _FORMULA.sub(r"\1'", _BLANKS.sub(" ", str(value)))
 
 
 @contextmanager
@@ -26,7 +20,6 @@ def staged_sheet(file: Path | None, header: Sequence[str]) -> Iterator[Callable[
         yield lambda *cells: None
         return
     with staged_file(file) as stream:
-        stream.write("\ufeff")  # without it, Excel garbles umlauts
-        writer = csv.writer(stream)
-        writer.writerow(header)
-        yield lambda *cells: writer.writerow(map(_as_text, cells))
+        sheet = Sheet(stream)
+        sheet.add(header)
+        yield lambda *cells: sheet.add([_BLANKS.sub(" ", str(cell)) for cell in cells])

@@ -3,6 +3,7 @@
 import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from geistmed.data.document import Document
@@ -13,6 +14,7 @@ from geistmed.errors import GeistmedError
 log = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 5_000_000
+FEW = 4  # documents, of which anything may be true by chance
 _GARBLED_UMLAUT = re.compile("Ã[¤¶¼Ÿ]")  # UTF-8's ä, ö, ü and ß, seen as Windows-1252
 
 
@@ -44,6 +46,19 @@ def _warn_of_spellings(labels: Iterable[str], source: str) -> None:
         log.warning("%s: these count as different labels: %s.", source, "; ".join(alike[:5]))
 
 
+def _warn_if_degenerate(labels: Counter[str], documents: int, source: str) -> None:
+    everywhere = [label for label, count in labels.items() if count == documents]
+    if documents >= FEW and everywhere:
+        problem = f"every document has the label '{everywhere[0]}'"
+    elif (
+        documents >= 2 * FEW and sum(count == 1 for count in labels.values()) > 0.8 * labels.total()
+    ):
+        problem = "nearly every label occurs just once"
+    else:
+        return
+    log.warning("%s: %s. Check them with `geistmed inspect`, and --label-column.", source, problem)
+
+
 def _watch_umlauts(documents: Iterable[Document]) -> Iterator[Document]:
     warned = False
     for document in documents:
@@ -61,7 +76,7 @@ def checked(documents: Iterable[Document], source: str, task: str | None) -> Ite
     if task is None:
         yield from documents
         return
-    empty, labels = 0, set[str]()
+    empty, count, labels = 0, 0, Counter[str]()
     for document in documents:
         try:
             _check(document, task)
@@ -69,10 +84,13 @@ def checked(documents: Iterable[Document], source: str, task: str | None) -> Ite
             raise GeistmedError(f"{document.origin}: {error}") from None
         empty += not document.text.strip()
         labels.update(any_labels(document))
+        count += 1
         yield document
     if empty:
         log.warning("%s: the text is empty in %d of the documents.", source, empty)
     _warn_of_spellings(labels, source)
+    if field_of(task) in ("label", "labels"):
+        _warn_if_degenerate(labels, count, source)
 
 
 def check_text(document: Document) -> None:

@@ -25,12 +25,12 @@ def corpus_paths(corpus: Sequence[PathLike]) -> list[Path]:
 
 
 def read_all(corpus: Sequence[PathLike], settings: ReadSettings, title: str) -> Iterator[Document]:
-    documents = chain.from_iterable(_read_some(source, settings) for source in corpus)
-    return progress.track(documents, title)
+    own = (_read_some(source, settings, alone=len(corpus) == 1) for source in corpus)
+    return progress.track(chain.from_iterable(own), title)
 
 
-def _read_some(source: PathLike, settings: ReadSettings) -> Iterator[Document]:
-    documents = read_corpus(source, settings)
+def _read_some(source: PathLike, settings: ReadSettings, alone: bool) -> Iterator[Document]:
+    documents = read_corpus(source, settings, alone)
     if (first := next(documents, None)) is None:
         raise GeistmedError(f"{source} holds no documents.")
     return chain([first], documents)

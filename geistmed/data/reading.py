@@ -3,14 +3,16 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from geistmed.data.annotators import choose, warn_of_unannotated
+from geistmed.data.archives import is_archive, unpacked_archive
 from geistmed.data.checks import checked
 from geistmed.data.detection import data_files, detect_format, named_format
 from geistmed.data.document import Document
-from geistmed.data.formats import ReadSettings
+from geistmed.data.formats import Format, Read, ReadSettings
 from geistmed.data.locations import (
     hub_dataset_id,
     hub_source,
@@ -19,7 +21,9 @@ from geistmed.data.locations import (
     source_root,
 )
 from geistmed.data.readers import text
+from geistmed.data.readers.inception import ProjectDocument, split_projects
 from geistmed.data.streams import is_larger, unpacked
+from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
 __all__ = [
@@ -36,66 +40,145 @@ log = logging.getLogger(__name__)
 # The bytes past which a text file is not one document: in a corpus's folder, and anywhere.
 MAX_LETTER = 1_000_000
 MAX_WHOLE = 100_000_000
+MAX_NESTING = 2  # a project's zip holds one for each annotator
+
+Skip = Callable[[GeistmedError], None]
 
 
 def read_documents(
-    source: PathLike, settings: ReadSettings | None = None, task: str | None = None
+    source: PathLike,
+    settings: ReadSettings | None = None,
+    task: str | None = None,
+    skip: Skip | None = None,
 ) -> Iterator[Document]:
-    """Stream the documents of a file, a folder, a glob, or `hf:owner/name`.
+    """Stream the documents of a file, a folder, a zip, a glob, or `hf:owner/name`.
 
-    With a task, each must carry that task's labels. Without one, labels cause no error.
+    With a task, each must carry that task's labels. Without one, labels cause no error. With
+    `skip`, a record or a file that cannot be read is handed to that, and the reading goes on.
     """
-    return _read(source, settings or ReadSettings(), task, is_corpus=False)
+    return _Reader(settings or ReadSettings(), task).read(source, skip)
 
 
-def read_corpus(source: PathLike, settings: ReadSettings | None = None) -> Iterator[Document]:
-    """As `read_documents` without a task, but a lone or large text file is many documents."""
-    return _read(source, settings or ReadSettings(), None, is_corpus=True)
-
-
-def _read(
-    source: PathLike, settings: ReadSettings, task: str | None, is_corpus: bool
+def read_corpus(
+    source: PathLike, settings: ReadSettings | None = None, alone: bool = True
 ) -> Iterator[Document]:
-    """No generator itself, so that a wrong name fails at the call."""
-    given = os.fspath(source)
-    if hub := hub_source(source):
-        from geistmed.data.readers.hub import read_hub
+    """As `read_documents` without a task, but a large text file is many documents.
 
-        return checked(_complete(read_hub(hub, settings, task), given, ""), given, task)
+    So is any that is the whole corpus, which `alone` says of the source.
+    """
+    return _Reader(settings or ReadSettings(), None, is_corpus=True, splits=alone).read(source)
 
-    files, root = source_files(source), source_root(source)
-    chosen = named_format(settings.format) if settings.format else None
-    if is_alone := root.is_file():
-        root = root.parent
-    else:
-        files = _without_annotations(data_files(files, chosen, given))
 
-    def documents() -> Iterator[Document]:
+@dataclass(frozen=True)
+class _Reader:
+    settings: ReadSettings
+    task: str | None
+    is_corpus: bool = False
+    splits: bool = False
+    nesting: int = 0
+
+    @property
+    def chosen(self) -> Format | None:
+        return named_format(self.settings.format) if self.settings.format else None
+
+    def read(self, source: PathLike, skip: Skip | None = None) -> Iterator[Document]:
+        """No generator itself, so that a wrong name fails at the call."""
+        given, _ = os.fspath(source), self.chosen
+        if hub := hub_source(source):
+            from geistmed.data.readers.hub import read_hub
+
+            found = _complete(read_hub(hub, self.settings, self.task), given, "")
+        else:
+            files, root = source_files(source), source_root(source)
+            if root.is_file():
+                found = self._file(root, _stems(files, root.parent)[0], "")
+            else:
+                found = replace(self, splits=False)._folder(files, root, given)
+        return checked(_readable(found, skip), given, self.task)
+
+    def _folder(self, files: Sequence[Path], root: Path, name: str) -> Iterator[Read]:
+        projects, files = split_projects(files, root, self.task)
+        if files and not projects:
+            files = data_files(files, self.chosen, name, self.task)
+        elif files:
+            log.warning("%s: %d files beside the project are not read.", name, len(files))
+            files = []
+        waiting = [x for x, one in projects.items() if self.task and not one.versions]
+        warn_of_unannotated(name, len(waiting))
+        for place in sorted(projects.keys() - set(waiting)):
+            yield from self._annotated(projects[place], place.name.removesuffix(".txt"))
         for file, stem in zip(files, _stems(files, root), strict=True):
-            form = chosen or detect_format(file, settings, task)
-            if form is text.TEXT and not chosen and _is_many(file, is_corpus, is_alone):
+            yield from self._file(file, stem, f"{_relative(file, root)}:")
+
+    def _annotated(self, document: ProjectDocument, name: str) -> Iterator[Read]:
+        files = document.versions or {"": document.source}
+        versions = {
+            x: list(self._file(file, name, f"{name}:")) for x, file in files.items() if file
+        }
+        # In a format of sentences, each annotator's file is many documents.
+        for own in zip(*versions.values(), strict=False):
+            try:
+                parts = dict(zip(versions, _readable(own, None), strict=True))
+                chosen = choose(parts, self.settings, self.task)
+                yield replace(chosen, id=name) if max(map(len, versions.values())) == 1 else chosen
+            except GeistmedError as error:
+                yield error
+        if len(set(map(len, versions.values()))) > 1:
+            yield GeistmedError(f"The annotators' files for {name} hold different texts.")
+
+    def _file(self, file: Path, stem: str, prefix: str) -> Iterator[Read]:
+        try:
+            if is_archive(file):
+                yield from self._archive(file, stem if prefix else "")
+                return
+            form = self.chosen or detect_format(file, self.settings, self.task)
+            if form is text.TEXT and not self.chosen and self._is_many(file):
                 form = text.SPLIT
-            read = form.read(file, settings, task)
-            if form.one_document:
-                read = (replace(one, id=one.id or stem) for one in read)
-            prefix = "" if is_alone else f"{_relative(file, root)}:"
-            yield from _complete(read, str(file), prefix)
+            read = form.read(file, self.settings, self.task)
+            yield from _complete(read, str(file), prefix, stem if form.one_document else "")
+        except GeistmedError as error:
+            yield error
+        except OSError as error:
+            if not error.filename:
+                raise
+            yield GeistmedError(f"{error.filename}: {error.strerror}.")
 
-    return checked(documents(), given, task)
+    def _archive(self, file: Path, stem: str) -> Iterator[Read]:
+        if self.nesting >= MAX_NESTING:
+            raise GeistmedError(f"{file} lies in too many archives. Unpack them.")
+        with unpacked_archive(file) as folder:
+            inner = replace(self, splits=False, nesting=self.nesting + 1)
+            try:
+                files = source_files(folder)
+                tops = {one.relative_to(folder).parts[0] for one in files}
+                root = (
+                    folder / tops.pop() if len(tops) == 1 and files[0].parent != folder else folder
+                )
+                for one in inner._folder(files, root, str(file)):
+                    if isinstance(one, Document):
+                        origin = one.origin.replace(str(folder), str(file))
+                        yield replace(one, id=f"{stem}/{one.id}" if stem else one.id, origin=origin)
+                    else:
+                        yield GeistmedError(str(one).replace(str(folder), str(file)))
+            except GeistmedError as error:
+                raise GeistmedError(str(error).replace(str(folder), str(file))) from None
+
+    def _is_many(self, file: Path) -> bool:
+        if self.is_corpus:
+            return self.splits or is_larger(file, MAX_LETTER)
+        if is_large := is_larger(file, MAX_WHOLE):
+            log.warning("%s is too large for one document, so its blocks or lines are read.", file)
+        return is_large
 
 
-def _without_annotations(files: Sequence[Path]) -> list[Path]:
-    """brat's two files are one document, which is read through its text."""
-    texts = {file.with_suffix("") for file in files if file.suffix.lower() == ".txt"}
-    return [f for f in files if f.suffix.lower() != ".ann" or f.with_suffix("") not in texts]
-
-
-def _is_many(file: Path, is_corpus: bool, is_alone: bool) -> bool:
-    if is_corpus:
-        return is_alone or is_larger(file, MAX_LETTER)
-    if is_large := is_larger(file, MAX_WHOLE):
-        log.warning("%s is too large for one document, so its blocks or lines are read.", file)
-    return is_large
+def _readable(found: Iterable[Read], skip: Skip | None) -> Iterator[Document]:
+    for one in found:
+        if isinstance(one, Document):
+            yield one
+        elif skip is None:
+            raise one
+        else:
+            skip(one)
 
 
 def _relative(file: Path, root: Path) -> str:
@@ -110,9 +193,9 @@ def _stems(files: Sequence[Path], root: Path) -> list[str]:
     return [s if counts[s] == 1 else _relative(f, root) for f, s in zip(files, stems, strict=True)]
 
 
-def _complete(documents: Iterable[Document], where: str, prefix: str) -> Iterator[Document]:
-    for number, document in enumerate(documents, 1):
-        if not document.id or not document.origin:
-            name, origin = document.id or f"{prefix}{number}", document.origin or where
-            document = replace(document, id=name, origin=origin)
-        yield document
+def _complete(found: Iterable[Read], where: str, prefix: str, name: str = "") -> Iterator[Read]:
+    """A record that cannot be read keeps its number, so that skipping it changes no other id."""
+    for number, one in enumerate(found, 1):
+        if isinstance(one, Document) and not (one.id and one.origin):
+            one = replace(one, id=one.id or name or f"{prefix}{number}", origin=one.origin or where)
+        yield one

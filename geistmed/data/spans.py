@@ -1,20 +1,27 @@
 """Entities from offsets, and from one tag for each token."""
 
 import json
+import logging
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from geistmed.data.document import Entity
+from geistmed.data.document import Document, Entity
+from geistmed.data.words import cuts_a_word, trim
 from geistmed.errors import GeistmedError
 
+log = logging.getLogger(__name__)
+
 TAG = re.compile(r"O|[BIESLU][-_]\S.*")
+_WIDE = re.compile("[\U00010000-\U0010ffff]")
 
 _KEYS = (
     ("start", "start_offset", "begin"),
     ("end", "end_offset"),
-    ("label", "type", "entity_group"),
+    ("label", "type", "entity_group", "labels"),
 )
 
 
@@ -36,38 +43,109 @@ def check_span(entity: Entity, text: str) -> Entity:
             f"text, which has {len(text):,} characters. Offsets count characters from 0, and the "
             "end is exclusive."
         )
+    edges = [edge for part in entity.parts for edge in part]
+    if edges != sorted(edges) or (edges[0], edges[-1]) != (entity.start, entity.end):
+        raise GeistmedError(
+            f"the fragments {shown(entity.fragments)} must follow one another from the span's "
+            f"start, {entity.start}, to its end, {entity.end}."
+        )
     return entity
 
 
-def _whole_number(value: Any) -> int | None:
-    if type(value) is int:
-        return value
-    is_spelt = isinstance(value, str) and value.isdecimal()
-    return int(value) if is_spelt or (isinstance(value, float) and value.is_integer()) else None
+def entity_of(parts: Iterable[tuple[int, int]], label: str, **more: Any) -> Entity:
+    """A span of one part or, with gaps, of several."""
+    own = tuple(sorted(parts))
+    return Entity(own[0][0], own[-1][1], label, fragments=own if own[1:] else (), **more)
 
 
-def read_span(span: Any, text: str) -> Entity:
-    """From `{"start", "end", "label"}`, or from a list of the three as doccano writes it."""
-    parts, covered, score = span, None, None
-    if isinstance(span, Mapping):
-        span = {key.lower(): value for key, value in span.items()}
-        parts = [next((span[key] for key in keys if key in span), None) for keys in _KEYS]
-        covered, score = span.get("text"), span.get("score")
-    if not isinstance(parts, list) or len(parts) != 3:
-        parts = [None] * 3
-    start, end, label = _whole_number(parts[0]), _whole_number(parts[1]), parts[2]
-    if start is None or end is None or not isinstance(label, str | int) or not str(label).strip():
+def attribute_value(value: Any) -> bool | str:
+    """True and false are the same in every format, also in those that hold only strings."""
+    name = label_name(str(value))
+    return {"true": True, "false": False}.get(name.lower(), name)
+
+
+def _whole_number(value: Any) -> int:
+    if isinstance(value, bool) or not float(value).is_integer():
+        raise ValueError
+    return int(value)
+
+
+def _read_span(span: Any) -> tuple[Entity, str | None]:
+    """From `{"start", "end", "label"}` or a list of the three, with the text that it quotes."""
+    fields = {key.lower(): x for key, x in span.items()} if isinstance(span, Mapping) else {}
+    parts = [next((fields[key] for key in keys if key in fields), None) for keys in _KEYS]
+    start, end, label = span if isinstance(span, list) and len(span) == 3 else parts
+    label = label[0] if isinstance(label, list) and len(label) == 1 else label
+    try:
+        edges = [(start, end), *(fields.get("fragments") or ())]
+        (start, end), *fragments = [(_whole_number(x), _whole_number(y)) for x, y in edges]
+        attributes = (fields.get("attributes") or {}).items()
+        if not isinstance(label, str | int) or not str(label).strip():
+            raise ValueError
+    except (ValueError, TypeError, AttributeError, OverflowError):
         raise GeistmedError(
             f'{shown(span)} is no span. Write {{"start": 4, "end": 9, "label": "DATE"}}.'
-        )
-    score = score if isinstance(score, int | float) else None
-    entity = check_span(Entity(start, end, label_name(str(label)), score), text)
-    if isinstance(covered, str) and covered.split() != text[start:end].split():
-        raise GeistmedError(
-            f"the span {start} to {end} should cover {shown(covered)}, but covers "
-            f"{shown(text[start:end])}. Offsets count characters from 0, and the end is exclusive."
-        )
-    return entity
+        ) from None
+    score, quoted = fields.get("score"), fields.get("text")
+    entity = Entity(
+        *(start, end, label_name(str(label)), score if isinstance(score, int | float) else None),
+        tuple(sorted(fragments)) if fragments != [(start, end)] else (),
+        {label_name(x): attribute_value(y) for x, y in attributes if y not in (None, "")},
+    )
+    return entity, quoted if isinstance(quoted, str) else None
+
+
+def _covers(entity: Entity, quoted: str, text: str) -> bool:
+    def words(passage: str) -> list[str]:  # Label Studio spells out a line break
+        return passage.replace("\\n", " ").split()
+
+    return words(quoted) in (words(entity.covered(text)), words(text[entity.start : entity.end]))
+
+
+def _fits(entity: Entity, quoted: str | None, text: str) -> bool:
+    if not 0 <= entity.start < entity.end <= len(text):
+        return False
+    if quoted is not None:
+        return _covers(entity, quoted, text)
+    is_tight = trim(text, entity.start, entity.end) == (entity.start, entity.end)
+    return is_tight and not cuts_a_word(text, entity.start, entity.end)
+
+
+def read_spans(spans: Sequence[Any], text: str, origin: str) -> tuple[Entity, ...]:
+    """doccano counts UTF-16 units, of which an emoji has two. The text shows what was counted."""
+    read = list(map(_read_span, spans))
+    wide = [found.start() + count for count, found in enumerate(_WIDE.finditer(text))]
+    if wide and any(entity.end > wide[0] for entity, _ in read):
+        moved = [
+            (
+                replace(
+                    x,
+                    start=x.start - bisect_left(wide, x.start),
+                    end=x.end - bisect_left(wide, x.end),
+                ),
+                y,
+            )
+            for x, y in read
+        ]
+        as_given, as_moved = (sum(_fits(*one, text) for one in own) for own in (read, moved))
+        if as_moved > as_given:
+            log.info("%s: the offsets count UTF-16 units, and are converted.", origin)
+            read = moved
+        elif as_moved == as_given and any(isinstance(span, list) for span in spans):
+            log.warning(
+                "%s: the offsets are taken as characters. If they count UTF-16 units, as "
+                "doccano's do, the spans after an emoji are shifted.",
+                origin,
+            )
+    for entity, quoted in read:
+        check_span(entity, text)
+        if quoted is not None and not _covers(entity, quoted, text):
+            raise GeistmedError(
+                f"the span {entity.start} to {entity.end} should cover {shown(quoted)}, but covers "
+                f"{shown(entity.covered(text))}. Offsets count characters from 0, and the end is "
+                "exclusive."
+            )
+    return tuple(entity for entity, _ in read)
 
 
 def check_tag(tag: Any) -> str:
@@ -102,3 +180,14 @@ def tagged_entities(spans: Sequence[tuple[int, int]], tags: Sequence[str]) -> li
             entities.append(Entity(start, end, label))
         unfinished = label if prefix in "BI" else None
     return entities
+
+
+def trimmed(document: Document) -> Document:
+    """For comparing spans: a blank at the edge of one is not part of it."""
+
+    def tight(entity: Entity) -> Entity:
+        parts = [trim(document.text, *part) for part in entity.parts]
+        parts = [(start, end) for start, end in parts if start < end] or list(entity.parts)
+        return entity_of(parts, entity.label, score=entity.score, attributes=entity.attributes)
+
+    return replace(document, entities=document.entities and tuple(map(tight, document.entities)))

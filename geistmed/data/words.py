@@ -27,3 +27,8 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
     while start < end < len(text) and is_mark(text[end]):
         end += 1
     return start, end
+
+
+def cuts_a_word(text: str, start: int, end: int) -> bool:
+    edges = (text[at - 1 : at + 1] for at in (start, end) if 0 < at < len(text))
+    return any(all(map(is_word_character, edge)) for edge in edges)

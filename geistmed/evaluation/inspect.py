@@ -5,24 +5,24 @@ import json
 import math
 import re
 from array import array
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from geistmed import plugins
-from geistmed.claims import claim_file, claiming
+from geistmed.claims import claiming
 from geistmed.data.checks import any_labels
 from geistmed.data.document import Document, Entity
+from geistmed.data.formats import WriteSettings, field_of
 from geistmed.data.locations import input_paths
 from geistmed.data.reading import ReadSettings, read_documents
-from geistmed.data.streams import COMPRESSIONS
-from geistmed.data.words import is_word_character
+from geistmed.data.words import cuts_a_word
+from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError
-from geistmed.outputs import PathLike, staged_file
+from geistmed.outputs import PathLike
 from geistmed.progress import track
 
 LIMIT = 512
@@ -35,7 +35,7 @@ _WORD = re.compile(r"[^\W_]+|\S")
 
 
 @dataclass(frozen=True)
-class InspectSettings(ReadSettings):
+class InspectSettings(ReadSettings, WriteSettings):
     data: PathLike
     task: str | None = None
     out: PathLike | None = None
@@ -58,14 +58,12 @@ class InspectResult:
     conflicting_duplicates: int  # those among them with other labels than the first
     examples: list[dict[str, object]]
     out: Path | None
-
-
-def _texts(document: Document) -> list[str]:
-    return [text for text in (document.text, document.text_pair) if text is not None]
+    spans_with_gaps: int
+    attributes: dict[str, dict[str, int]]  # how many spans have each value
 
 
 def _estimate_tokens(document: Document) -> int:
-    texts = _texts(document)
+    texts = document.texts
     words = sum(_WORD.subn("", text)[1] for text in texts)
     return math.ceil(words * TOKENS_PER_WORD) + len(texts) + 1
 
@@ -79,7 +77,7 @@ def _token_counter(name: PathLike) -> Callable[[Document], int]:
 
     def count(document: Document) -> int:
         special = tokenize.backend.num_special_tokens_to_add(document.text_pair is not None)
-        return special + sum(len(ids) for ids, _ in tokenize(_texts(document)))
+        return special + sum(len(ids) for ids, _ in tokenize(document.texts))
 
     return count
 
@@ -91,11 +89,6 @@ def count_overlapping(entities: Iterable[Entity]) -> int:
         count += entity.start < reach or meets_next
         reach = max(reach, entity.end)
     return count
-
-
-def _cuts_a_word(entity: Entity, text: str) -> bool:
-    edges = (text[at - 1 : at + 1] for at in (entity.start, entity.end) if 0 < at < len(text))
-    return any(all(map(is_word_character, edge)) for edge in edges)
 
 
 def _digest(value: object) -> bytes:
@@ -123,20 +116,24 @@ class _Tally:
 
     labels: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
+    attributes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     characters: "array[int]" = field(default_factory=lambda: array("q"))
     tokens: "array[int]" = field(default_factory=lambda: array("q"))
     seen: dict[bytes, int] = field(default_factory=dict)
     examples: list[dict[str, object]] = field(default_factory=list)
 
     def add(self, document: Document, labels: Sequence[str], tokens: int) -> None:
-        texts, entities = _texts(document), document.entities or ()
+        texts, entities = document.texts, document.entities or ()
         self.labels.update(labels)
         self.characters.append(sum(map(len, texts)))
         self.tokens.append(tokens)
         self.counts["unlabelled"] += not labels
         self.counts["empty"] += not document.text.strip()
         self.counts["overlapping"] += count_overlapping(entities)
-        self.counts["inside"] += sum(_cuts_a_word(entity, document.text) for entity in entities)
+        self.counts["inside"] += sum(cuts_a_word(document.text, x.start, x.end) for x in entities)
+        self.counts["gaps"] += sum(bool(entity.fragments) for entity in entities)
+        for name, value in (item for entity in entities for item in entity.attributes.items()):
+            self.attributes[name][value if isinstance(value, str) else json.dumps(value)] += 1
         key, answer = _digest(texts), hash((frozenset(labels), frozenset(entities)))
         if key in self.seen:
             self.counts["duplicates"] += 1
@@ -149,23 +146,26 @@ class _Tally:
 
 @claiming()
 def inspect(settings: InspectSettings) -> InspectResult:
-    """Count documents, labels, lengths and likely faults, and write the data as JSON Lines."""
+    """Count documents, labels, lengths and likely faults, and write the data in any format."""
     labels_of = plugins.load("tasks", settings.task).labels_of if settings.task else any_labels
     inputs = input_paths(settings.data)
-    out = claim_file(settings.out, inputs) if settings.out else None
-    if out and out.suffix.lower() in (*COMPRESSIONS, ".csv", ".tsv", ".xlsx", ".parquet"):
-        raise GeistmedError(f"--out writes plain JSON Lines. Let {out} end in .jsonl.")
+    if settings.out_format and not settings.out:
+        raise GeistmedError("--out-format needs --out.")
+    if output := Output(settings.out, settings, inputs) if settings.out else None:
+        output.require(field_of(settings.task))
     documents = read_documents(settings.data, settings, settings.task)
     count_tokens = _token_counter(settings.tokenizer) if settings.tokenizer else _estimate_tokens
 
     tally = _Tally()
-    with staged_file(out) if out else nullcontext() as stream:
+
+    def counted() -> Iterator[Document]:
         for document in track(documents, "Reading"):
             tally.add(document, labels_of(document), count_tokens(document))
-            if stream:
-                stream.write(document.to_json() + "\n")
+            yield document
         if not tally.tokens:
             raise GeistmedError(f"{settings.data} holds no documents.")
+
+    output.write(counted()) if output else deque(counted(), maxlen=0)
     return InspectResult(
         documents=len(tally.tokens),
         labels=dict(sorted(tally.labels.items(), key=lambda item: (-item[1], item[0]))),
@@ -180,5 +180,7 @@ def inspect(settings: InspectSettings) -> InspectResult:
         duplicates=tally.counts["duplicates"],
         conflicting_duplicates=tally.counts["conflicting"],
         examples=tally.examples,
-        out=out,
+        out=output.path if output else None,
+        spans_with_gaps=tally.counts["gaps"],
+        attributes={name: dict(values.most_common()) for name, values in tally.attributes.items()},
     )

@@ -53,6 +53,7 @@ class Side:
     def read(cls, source: PathLike, settings: ReadSettings, task: Task, is_gold: bool) -> "Side":
         if not (documents := list(read_documents(source, settings, task.name))):
             raise GeistmedError(f"{source} holds no documents.")
+        documents = task.usable(documents, str(source))
         if task.field != "entities" or not (file := _tag_file(source, settings)):
             return cls(documents)
         # The organisers' script reads one file, with two columns of gold and two of predictions.

@@ -32,7 +32,7 @@ class Labelled:
 
     @classmethod
     def read(cls, source: PathLike, settings: ReadSettings, task: Task) -> "Labelled":
-        documents = list(read_documents(source, settings, task.name))
+        documents = task.usable(list(read_documents(source, settings, task.name)), str(source))
         if not documents:
             raise GeistmedError(f"{source} holds no documents.")
         for document in documents:

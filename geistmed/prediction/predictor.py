@@ -116,7 +116,9 @@ class Predictor:
         document = (
             Document(str(number), given)
             if isinstance(given, str)
-            else Document(given.id, given.text, given.text_pair, origin=given.origin)
+            else Document(
+                given.id, given.text, given.text_pair, origin=given.origin, meta=given.meta
+            )
         )
         self._task.check(document)
         return self._encoder(document)

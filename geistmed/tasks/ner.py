@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from geistmed.data.document import Document, Entity
+from geistmed.data.spans import trimmed
 from geistmed.data.words import trim
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
@@ -87,7 +88,7 @@ class EntityTask(Task):
         self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
     ) -> Metrics:
         true, guessed = (
-            [{(e.label, e.start, e.end) for e in document.entities or ()} for document in side]
+            [{(e.label, e.start, e.end) for e in trimmed(one).entities or ()} for one in side]
             for side in (gold, predicted)
         )
         true_words, guessed_words, right = [], [], []
@@ -101,7 +102,7 @@ class EntityTask(Task):
         return Tally(Counts(true, guessed), right, by_word).scores(final)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
-        overlapping = inexact = padded = 0
+        overlapping = inexact = 0
         for encoded in documents:
             entities, words = set(encoded.document.entities or ()), encoded.words
             placed = place_entities(words, entities)
@@ -111,13 +112,9 @@ class EntityTask(Task):
                 != trim(encoded.document.text, entity.start, entity.end)
                 for entity, held in placed.items()
             )
-            padded += sum(
-                trim(encoded.document.text, e.start, e.end) != (e.start, e.end) for e in placed
-            )
         problems = {
             "overlap a longer one or cover no token, and are left out of training": overlapping,
             "start or end inside a word, and are widened to it for training": inexact,
-            "start or end with a blank or invisible character, and are learned without it": padded,
         }
         return [
             f"{count} spans {problem}. Scores still count them as they were given."

@@ -1,12 +1,14 @@
 """What a task plugin supplies."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from geistmed.data.document import Document
+from geistmed.data.document import Document, Entity
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
 
@@ -16,6 +18,16 @@ if TYPE_CHECKING:
 IGNORE = -100
 
 Metrics = dict[str, Any]
+
+log = logging.getLogger(__name__)
+_FLATTENED = "%s: the task %s %s."
+
+
+def _flat(document: Document) -> Document:
+    if not any(one.fragments or one.attributes for one in document.entities or ()):
+        return document
+    parts = (Entity(*part, x.label, x.score) for x in document.entities or () for part in x.parts)
+    return replace(document, entities=tuple(sorted(parts)))
 
 
 def averages(metrics: Metrics) -> dict[str, float]:
@@ -41,6 +53,17 @@ class Task(ABC):
                 f"{document.origin or document.id}: the task {self.name} needs two texts, and "
                 "there is one. Give the second as `text_pair` (on the command line, --text-pair)."
             )
+
+    def usable(self, documents: Sequence[Document], source: str) -> list[Document]:
+        """Labelled documents as the task learns and scores them. What it leaves out is said."""
+        entities = [entity for document in documents for entity in document.entities or ()]
+        if gaps := sum(bool(entity.fragments) for entity in entities):
+            log.warning(_FLATTENED, source, self.name, f"reads {gaps} spans with gaps part by part")
+        if names := sorted({name for entity in entities for name in entity.attributes}):
+            log.warning(
+                _FLATTENED, source, self.name, f"leaves out the attributes {', '.join(names)}"
+            )
+        return [_flat(document) for document in documents]
 
     @abstractmethod
     def labels_of(self, document: Document) -> Sequence[str]:

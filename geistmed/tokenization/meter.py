@@ -140,7 +140,7 @@ class Meter:
 def checked_texts(documents: Iterable[Document]) -> Iterator[str]:
     for document in documents:
         check_text(document)
-        yield document.text
+        yield "\n\n".join(document.texts)
 
 
 def measure(meters: Sequence[Meter], corpus: str, texts: Iterable[str]) -> None:

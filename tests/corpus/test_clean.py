@@ -64,6 +64,7 @@ def test_sentences_without_a_stop_word(text, wanted, dropped):
 def test_a_changed_text_carries_no_stale_offsets(tmp_path, caplog):
     entities = [{"start": 4, "end": 13, "label": "X"}]
     given = [{"text": text, "entities": entities} for text in (LONG, LONG, f"☃{LONG}")]
+    entities = [span | {"text": "Patientin"} for span in entities]
     assert [row.get("entities") for row in run(tmp_path, given)[1]] == [entities, entities, None]
     assert "1 texts changed" in caplog.text
 
@@ -75,3 +76,10 @@ def test_the_command_warns_when_a_small_corpus_loses_ordinary_characters(cli, tm
     assert "No document is left" in outcome.stderr
     assert "Wrote 0 of 1" in outcome.stdout
     assert "\\x1b 7" in outcome.stdout
+
+
+def test_both_texts_of_a_pair_are_cleaned_and_counted(cli, tmp_path):
+    rows = [{"text": "aaa", "text_pair": "bbb§ aaa"}, {"text": "a", "text_pair": "b"}]
+    file, out = tiny.write_jsonl(tmp_path / "a.jsonl", rows), tmp_path / "out.jsonl"
+    assert cli("corpus", "clean", file, "--out", out, "--min-length", 8, "--json").json["kept"] == 1
+    assert json.loads(out.read_text())["text_pair"] == "bbb aaa"

@@ -91,3 +91,33 @@ def test_faults_are_named(tmp_path, text, message):
 def test_unknown_tags_do_not_matter_without_a_task(tmp_path):
     [document] = read(save(tmp_path / "a.txt", "Köln LOC\nist O\nschön O\n"))
     assert (document.text, document.entities) == ("Köln ist schön", None)
+
+
+@pytest.mark.parametrize("header", ["", "TOKEN\tNE-COARSE\tNE-NESTED\tMISC\n"])
+def test_a_column_of_nested_tags_adds_to_the_outer_one(tmp_path, header):
+    text = "Uni\tB-org\tO\t_\nKöln\tI-org\tB-loc\t_\nund\tO\tO\t_\nÖz\tB-pers\tO\t_\n"
+    [document] = read(save(tmp_path / "a.tsv", header + text), "ner")
+    assert spans(document) == [("Uni Köln", "org"), ("Köln", "loc"), ("Öz", "pers")]
+
+
+@pytest.mark.parametrize("name", ["a.conllu", "a.txt"])
+@pytest.mark.parametrize("key", ["name", "NE"])
+def test_conllu_gives_the_running_text(tmp_path, name, key):
+    words = [("1-2", "Zum", "_"), ("1", "Zu", "_"), ("2", "dem", "_")]
+    words += [("3", "Rhein", f"SpaceAfter=No|{key}=B-LOC"), ("3.1", "geht", "_"), ("4", "!", "_")]
+    lines = ["\t".join([number, form, *"_______", misc]) for number, form, misc in words]
+    file = save(tmp_path / name, "\n".join(["# sent_id = s1", *lines, "", lines[-1], ""]))
+    for task in ("ner", None):
+        first, second = read(file, task)
+        assert (first.id, first.text, spans(first)) == ("s1", "Zum Rhein!", [("Rhein", "LOC")])
+        assert second.entities == ()
+
+
+def test_a_header_names_the_tokens_wherever_they_stand(tmp_path):
+    file = save(tmp_path / "a.tsv", "Tag\tToken\nB-LOC\tKöln\nO\tist\nO\tschön\n")
+    assert spans(read(file, "ner")[0]) == [("Köln", "LOC")]
+
+
+def test_a_first_token_with_a_space_is_no_title(tmp_path):
+    file = save(tmp_path / "a.tsv", "Bad Ems\tB-LOC\nist\tO\nschön\tO\n")
+    assert spans(read(file, "ner")[0]) == [("Bad Ems", "LOC")]

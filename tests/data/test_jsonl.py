@@ -161,3 +161,21 @@ def test_no_labels_get_in_the_way_of_the_text(tmp_path_factory, record):
         except GeistmedError:
             texts = None if task is None else ["O O"]
         assert texts == ["O O"]
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_offsets_may_count_characters_or_utf_16_units(tmp_path, shift):
+    record = {"text": "😀😀 Herr Moos kam.", "label": [[8 + shift, 12 + shift, "NAME"]]}
+    assert spans(read(lines(tmp_path, record), "ner")[0]) == [("Moos", "NAME")]
+
+
+def test_offsets_that_fit_either_way_get_a_warning(tmp_path, caplog):
+    read(lines(tmp_path, {"text": "😀😀 a b c", "label": [[5, 6, "X"]]}), "ner")
+    assert "UTF-16" in caplog.text
+
+
+@pytest.mark.parametrize("fragments", [[[0, 1], [2, 3]], [[0, 3], [2, 4]], [[0]], "x"])
+def test_fragments_must_make_up_their_span(tmp_path, fragments):
+    span = {"start": 0, "end": 4, "label": "X", "fragments": fragments}
+    with pytest.raises(GeistmedError, match=r"fragments|is no span"):
+        read(lines(tmp_path, {"text": "Köln", "entities": [span]}), "ner")

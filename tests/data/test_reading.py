@@ -59,6 +59,7 @@ def test_a_letter_is_one_document_exactly_as_saved(tmp_path):
         "Kein Fieber, kein Husten.\nKeine Übelkeit, kein Schwindel.\n",
         "Labor:\nHb\t12,1\tg/dl\nNa\t140\tmmol/l\nK\t4,1\tmmol/l\n",
         "Befund\nText, Bild\nDie Wunde heilt gut.\nKontrolle in vier Wochen.\n",
+        "<5 mm, <Name> fehlt",
         "[1] Anamnese\n{leer}",
         "",
     ],
@@ -107,7 +108,7 @@ def test_large_text_files_are_split_anywhere(tmp_path, monkeypatch, caplog):
 def test_missing_ids_are_unique_in_a_folder_and_other_files_are_named(tmp_path, caplog):
     for name in ("a.jsonl", "b/a.jsonl"):
         save(tmp_path / name, '{"text": "x"}\n\n{"text": "y", "id": 7}\n{"text": "z"}')
-    save(tmp_path / "scan.pdf", "%PDF")
+    save(tmp_path / "scan.tif", "II*")
     os.symlink(tmp_path, tmp_path / "b" / "circle")
     ids = [one.id for one in read(tmp_path)]
     assert ids == ["a.jsonl:1", "7", "a.jsonl:3", "b/a.jsonl:1", "7", "b/a.jsonl:3"]
@@ -152,8 +153,15 @@ def test_a_sources_name_holds_no_path(tmp_path, monkeypatch):
     [
         ("a.txt", b"\x89PNG\0\0\0\0\x81", "is no text"),
         ("a.txt", "für\n".encode() * 100 + "für".encode("cp1252"), "line 101: .*another encoding"),
-        ("a.pdf", b"%PDF-1.4", "Save its text"),
+        ("a.pdf", b"%PDF-1.4", "is damaged"),
         ("a.zip", b"PK", "Unpack"),
+        ("a.rtf", b"{", "Save its text"),
+        ("a.txt", b"{\\rtf1 Befund}", "is RTF"),
+        ("a.xml", b"<?xml version='1.0'?><ClinicalDocument/>", "is XML or HTML"),
+        ("a.txt", "<p>Frau Öz</p>".encode("utf-16"), "is XML or HTML"),
+        ("a.dat", b"MSH|^~\\&|KIS", "is HL7"),
+        ("a", b"%PDF-1.4", "is a PDF"),
+        ("a.tsv", b" # webanno.custom.PHI | kind\n#id=1\n1-1\tJa\tO\n", "UIMA CAS JSON"),
         ("a.xlsx", b"PK", "no workbook"),
         ("a.parquet", b"PAR1", "is damaged"),
         ("a.xmi", b"<xmi", "no whole UIMA CAS"),

@@ -3,6 +3,7 @@
 import cassis
 import pytest
 
+from geistmed.data.document import Entity
 from geistmed.errors import GeistmedError
 from tests.data.samples import ENCODINGS, read, save, spans
 
@@ -39,12 +40,14 @@ def test_brat_in_other_encodings(tmp_path, encoding):
     assert spans(read(tmp_path, "ner")[0]) == SPANS
 
 
-def test_brat_fragments_join_only_across_white_space(tmp_path, caplog):
+def test_brat_keeps_gaps_and_attributes_and_joins_across_white_space(tmp_path, caplog):
     save(tmp_path / "a.txt", TEXT)
-    save(tmp_path / "a.ann", "T1\tA 14 21;22 27\tAspirin forte\nT2\tB 0 4;8 13\tFrau nimmt\n")
-    found = spans(read(tmp_path, "ner")[0])
-    assert found == [("Frau", "B"), ("nimmt", "B"), ("Aspirin\nforte", "A")]
-    assert "part by part" in caplog.text
+    lines = ["A1\tNegated T2", "T1\tA 14 21;22 27\tAspirin forte", "T2\tB 0 4;8 13\tFrau nimmt"]
+    save(tmp_path / "a.ann", "\n".join([*lines, "A2\tZeit T2 früher", "T3\tC 4 4\t"]))
+    [document] = read(tmp_path, "ner")
+    assert document.entities == (Entity(0, 13, "B", None, ((0, 4), (8, 13))), Entity(14, 27, "A"))
+    assert [x.attributes for x in document.entities] == [{"Negated": True, "Zeit": "früher"}, {}]
+    assert "a.ann, line 5: the span is empty" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -104,3 +107,29 @@ def test_xmi_without_its_types_gives_only_the_text(tmp_path):
     assert read(tmp_path)[0].text == text
     with pytest.raises(GeistmedError, match=r"TypeSystem\.xml"):
         read(tmp_path, "ner")
+
+
+@pytest.mark.parametrize("suffix", [".json", ".xmi"])
+def test_cas_features_with_several_values_and_attributes(tmp_path, suffix):
+    types = cassis.TypeSystem()
+    layer = types.create_type("webanno.custom.Befund")
+    for name, kind in {"kind": "StringArray", "verneint": "Boolean", "zeit": "String"}.items():
+        types.create_feature(layer, name, f"uima.cas.{kind}")
+    cas = cassis.Cas(types)
+    cas.sofa_string = "Kein Husten"
+    kinds = types.get_type("uima.cas.StringArray")(elements=["A", "B"])
+    cas.add(layer(begin=5, end=11, kind=kinds, verneint=True, zeit="jetzt"))
+    types.to_xml(tmp_path / "TypeSystem.xml")
+    (cas.to_xmi if suffix == ".xmi" else cas.to_json)(tmp_path / f"a{suffix}")
+    [document] = read(tmp_path, "ner")
+    assert spans(document) == [("Husten", "A"), ("Husten", "B")]
+    assert document.entities[0].attributes == {"verneint": True, "zeit": "jetzt"}
+
+
+@pytest.mark.parametrize("name", ["a.xmi", "a.xml"])
+def test_xmi_in_xml_1_1_keeps_its_control_characters(tmp_path, name):
+    text = export(tmp_path, ".xmi")
+    xml = (tmp_path / "a.xmi").read_text("utf-8").replace("version='1.0'", "version='1.1'")
+    save(tmp_path / name, xml.replace("forte.", "forte&#12;&#x1;&#65;"))
+    [document] = read(tmp_path / name, "ner")
+    assert (document.text, spans(document)) == (text[:-1] + "\f\x01A", SPANS)

@@ -198,3 +198,24 @@ def test_skipped_rows_and_labels_that_look_alike_are_reported(tmp_path, caplog):
 def test_faults_are_named(tmp_path, text, options, message):
     with pytest.raises(GeistmedError, match=message):
         read(save(tmp_path / "a.csv", text), "classify", **options)
+
+
+def test_the_user_settles_the_separator_and_the_header(tmp_path):
+    file = save(tmp_path / "a.csv", "Brief~Fach\nHusten, Fieber~A\n")
+    assert pairs(file, delimiter="~", header=True, label_column="2", text_column="1") == [
+        ("Husten, Fieber", "A")
+    ]
+    file = save(tmp_path / "b.csv", "text,label\nKein Befund heute,label\n")
+    assert pairs(file, header=False)[0] == ("text", "label")
+    assert read(file, delimiter="none", header=False)[0].text == "text,label"
+    with pytest.raises(GeistmedError, match="one character"):
+        read(file, delimiter=";;")
+
+
+def test_other_columns_travel_as_meta(tmp_path):
+    rows = [("Fall", "Patient", "Befund", "Kategorie", "Notiz"), ("F1", "007", *ROWS[0], "")]
+    file = save(
+        tmp_path / "a.csv", table([*rows, ("F2", "008", *ROWS[1], ""), ("F3", "9", *ROWS[2], "x")])
+    )
+    assert read(file, "classify")[0].meta == {"Fall": "F1", "Patient": "007"}
+    assert read(file)[0].meta == {"Fall": "F1", "Patient": "007", "Kategorie": ROWS[0][1]}

@@ -209,3 +209,10 @@ def test_fsdp_is_refused(start, tmp_path, monkeypatch):
     monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")
     with pytest.raises(GeistmedError, match="FSDP is for pretraining only"):
         toy.train(start(), "ner", tmp_path)
+
+
+def test_other_columns_reach_no_model_folder(start, tmp_path):
+    rows = [toy.row("classify", random.Random(n)) | {"Patient": "Tannhäuser"} for n in range(12)]
+    train = tiny.write_jsonl(tmp_path / "train.jsonl", rows)
+    out = toy.train(start(), "classify", tmp_path, train=train).out
+    assert [file.name for file in out.iterdir() if b"Tannh" in file.read_bytes()] == []

@@ -4,6 +4,7 @@ import tracemalloc
 import pytest
 from rich.console import Console
 
+import geistmed
 from geistmed.cli import output
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
@@ -118,3 +119,28 @@ def test_bad_input_is_refused_before_the_weights_load(cli, learned, bert, tmp_pa
         assert (outcome.code, outcome.stdout) == (1, "")
         assert message in outcome.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_skip_bad_lists_what_it_goes_past_and_changes_no_id(cli, learned, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    lines = ['{"text": "Knie", "fall": 7}', '{"text": "ab', '{"text": "a", "text_pair": "b"}']
+    (folder / "a.jsonl").write_text("\n".join([*lines, '{"text": "Lunge"}']))
+    (folder / "b.csv").write_text("id,text\nx,Die Wunde,zu viel\ny,Die Wunde ist gut\n")
+    (folder / "c.docx").write_text("kaputt")
+    command = ("predict", learned("ner").out, folder, "--out", out := tmp_path / "out.jsonl")
+    assert (cli(*command).code, out.exists()) == (1, False)
+    outcome = cli(*command, "--skip-bad")
+    assert "Skipped 4" in outcome.stdout
+    for place in ("a.jsonl, line 2", "a.jsonl, line 3", "b.csv, line 2", "c.docx"):
+        assert outcome.stderr.count(place) == 1
+    found = list(geistmed.read_documents(out))
+    assert [one.id for one in found] == ["a.jsonl:1", "a.jsonl:4", "y"]
+    assert found[0].meta == {"fall": 7}
+
+
+def test_a_format_that_cannot_hold_the_task_is_refused_at_once(cli, learned, tmp_path):
+    model = learned("classify").out
+    data, out = model.parent / "test.jsonl", tmp_path / "out"
+    outcome = cli("predict", model, data, "--out", out, "--out-format", "brat")
+    assert "cannot hold a document's label" in outcome.stderr
+    assert not out.exists()

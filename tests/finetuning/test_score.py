@@ -7,6 +7,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from geistmed.data.reading import read_documents
 from geistmed.evaluation.score import ScoreSettings, score
+from tests import tiny
 from tests.tiny import write_jsonl
 
 GOLD = [{"text": f"Text {n}", "label": label} for n, label in enumerate("aaaabbc")]
@@ -147,3 +148,13 @@ def test_scoring_imports_no_torch(tmp_path):
     done = subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True)
     assert json.loads(done.stdout)["metrics"]["f1"] == 1
     assert b"the same file" in done.stderr
+
+
+def test_a_blank_at_a_spans_edge_is_no_part_of_it(cli, tmp_path):
+    files = [
+        tiny.write_jsonl(
+            tmp_path / f"{start}.jsonl", [{"text": "Zu\u00a0Öz \n", "label": [[start, end, "X"]]}]
+        )
+        for start, end in ((2, 7), (3, 5))
+    ]
+    assert cli("score", *files, "--task", "ner", "--json").json["metrics"]["f1"] == 1

@@ -151,3 +151,8 @@ def test_reference_values(shared_data, name, reference):
     result = fertility(FertilitySettings([shared_data / "grascco/train.jsonl"], [tokenizer]))
     assert result.words == 28_796
     assert result.tokenizers[0].fertility == pytest.approx(reference, abs=0.005)
+
+
+def test_both_texts_of_a_pair_count(cli, bert, tmp_path):
+    file = tiny.write_jsonl(tmp_path / "a.jsonl", [{"text": "Die Wunde", "text_pair": "heilt gut"}])
+    assert cli("fertility", file, "--tokenizer", bert, "--json").json["words"] == 4

@@ -2,8 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
 
 from geistmed.data.formats import ReadSettings, field_of
 from geistmed.errors import GeistmedError
@@ -21,13 +23,17 @@ NAMES = {
     "tokens": ("tokens", "words"),
     "tags": ("ner_tags", "tags", "ner", "labels", "label"),
     "scores": ("scores",),
+    "evidence": ("evidence",),
 }
+_OWN_KEYS = {"entities", "spans", "label", "labels"}
+META = "meta."  # before the name of one of the user's columns that we would take for our own
 
 
 @dataclass(frozen=True)
 class Columns:
     """Places in a row, from 0. None where the data has no such column."""
 
+    names: tuple[str, ...]  # empty strings without a header
     id: int | None = None
     text: int | None = None
     text_pair: int | None = None
@@ -37,6 +43,44 @@ class Columns:
     tokens: int | None = None
     tags: int | None = None
     scores: int | None = None
+    evidence: int | None = None
+    group: int | None = None
+    flags: tuple[int, ...] = ()  # a column for each label, which holds 1 or x where it applies
+
+    @property
+    def free(self) -> list[int]:
+        taken = {getattr(self, role) for role in (*NAMES, "group")}
+        places = (x for x, name in enumerate(self.names) if not name.startswith(META))
+        return [place for place in places if place not in taken]
+
+    @property
+    def is_tagged(self) -> bool:
+        return self.tokens is not None and self.tags is not None
+
+    def holds(self, field: str) -> bool:
+        is_spread = self.is_tagged if field == "entities" else bool(self.flags)
+        return is_spread or getattr(self, field) is not None
+
+    def with_flags(self, places: Sequence[int]) -> "Columns":
+        return replace(self, flags=tuple(places)) if any(self.names) and len(places) > 1 else self
+
+
+@lru_cache(maxsize=64)
+def meta_places(columns: Columns, field: str | None) -> list[tuple[str, int]]:
+    """The columns that travel with a document, by their name or else their number."""
+    roles = ["text", "text_pair", "scores", "evidence", *filter(None, [field])]
+    roles += ["tokens", "tags"] if columns.is_tagged or columns.text is None else []
+    used = {*(getattr(columns, role) for role in roles), *columns.flags}
+    return [
+        (name.removeprefix(META) or str(place + 1), place)
+        for place, name in enumerate(columns.names)
+        if place == columns.group
+        or not (
+            place in used
+            or fold(name) in _OWN_KEYS
+            or (place == columns.id and is_usual_name(name))
+        )
+    ]
 
 
 def fold(name: str) -> str:
@@ -65,7 +109,7 @@ def named_columns(
 ) -> Columns:
     """The columns that the user chose, and those that their names give away."""
     folded = [fold(name) for name in names]
-    chosen = {}
+    chosen: dict[str, Any] = {}
     if settings.text_column is not None:
         chosen["text"] = find_column(settings.text_column, names, where)
     if settings.label_column is not None and task is not None:
@@ -74,8 +118,12 @@ def named_columns(
             ("entities", "tags") if field_of(task) == "entities" else (field_of(task) or "label",)
         )
         chosen |= dict.fromkeys(roles, place)
+    if (group := settings.group_column) is not None and fold(group) in folded:
+        chosen["group"] = folded.index(fold(group))
+    elif group is not None and group.isdecimal() and 0 < int(group) <= len(names):
+        chosen["group"] = int(group) - 1
     free = {name: place for place, name in enumerate(folded) if place not in chosen.values()}
-    found = {}
+    found: dict[str, Any] = {}
     for role, usual in NAMES.items():
         if role not in chosen and (name := next((x for x in usual if x in free), None)):
             found[role] = free[name]
@@ -84,7 +132,7 @@ def named_columns(
                     f"{where}: two columns are called '{names[free[name]]}'. Give the number of "
                     f"one as --{'text' if role == 'text' else 'label'}-column."
                 )
-    return Columns(**found | chosen)
+    return Columns(tuple(names), **found | chosen)
 
 
 def is_usual_name(name: str) -> bool:
@@ -99,3 +147,11 @@ def is_header(row: Sequence[str]) -> bool:
     if len(row) == 1:
         return names == {"text"}
     return not names.isdisjoint((*NAMES["text"], *NAMES["tokens"], "label", "labels", "entities"))
+
+
+def meta_columns(meta: Mapping[str, Any]) -> dict[str, Any]:
+    """For a flat record, under names that read back as `meta`."""
+    return {
+        (META if is_usual_name(name) or name.startswith("meta") else "") + name: value
+        for name, value in meta.items()
+    }

@@ -1,22 +1,20 @@
-"""How a table's cells are separated and quoted.
-
-`csv.Sniffer` goes by letter frequencies, which fails on prose. Here each dialect parses the top of
-the file, and the one that gives the most regular table wins.
-"""
+"""How a table's cells are separated and quoted. CleverCSV judges what a header does not show."""
 
 import csv
 import io
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from geistmed.data.layout.columns import is_header
+from geistmed.errors import GeistmedError
 
 SEPARATORS = "\t;|,"
 ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
-SAMPLE_ROWS = 1000
-SAMPLE_CHARACTERS = 1_000_000
+JUDGED = 100_000  # characters
 MAX_TITLE_ROWS = 20
 MAX_CELL = 50_000_000
 
@@ -24,7 +22,7 @@ MAX_CELL = 50_000_000
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    quote: str | None
+    quote: str | None = '"'
     padded: bool = False  # a space follows every separator
 
     def reader(self, lines: Iterable[str]) -> Any:
@@ -38,97 +36,93 @@ class Dialect:
             strict=True,
         )
 
+    def rows(self, text: str) -> list[list[str]]:
+        """Those that are not empty. One that does not parse has no cells."""
+        rows: list[list[str]] = []
+        try:
+            rows += (x for x in self.reader(io.StringIO(text, newline="")) if "".join(x).strip())
+        except csv.Error:
+            rows.append([])
+        return rows[:-1] if len(text) >= JUDGED and rows[1:] else rows  # the last may be cut
+
 
 @dataclass(frozen=True)
-class Trial:
+class Table:
     dialect: Dialect
     rows: list[list[str]]  # those of the usual width
     has_header: bool
-    fit: float  # the share of lines that gave such rows
+    fit: float  # their share
     spaced: float  # the share of separators with a space after them, as prose has
 
 
-def _parse(text: str, dialect: Dialect) -> Iterator[tuple[list[str] | None, int]]:
-    """Each row, or None for one that does not parse, with the lines that it took."""
-    reader, done = dialect.reader(io.StringIO(text, newline="")), 0
-    for _ in range(SAMPLE_ROWS):
-        try:
-            row = next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            row = None
-        if row is None or any(map(str.strip, row)):
-            yield row, reader.line_num - done
-        done = reader.line_num
+def _from_header(text: str, separators: str) -> tuple[str, str] | None:
+    """The text from a header of known names on, and the separator that it shows."""
+    for line in islice(re.finditer(r"[^\r\n]+", text), MAX_TITLE_ROWS):
+        splits = {x: [cell.strip(" \"'") for cell in line[0].split(x)] for x in separators}
+        if headers := [x for x, row in splits.items() if len(row) > 1 and is_header(row)]:
+            return text[line.start() :], max(headers, key=lambda x: len(splits[x]))
+    return None
 
 
-def _is_quoted(cell: str, quote: str, is_usual: bool) -> bool:
-    """Whether a writer put the quotes there. Where few writers quote, a quotation is text."""
-    is_wrapped = len(cell) > 1 and cell[0] == cell[-1] == quote
-    inner = cell[1:-1]
-    return is_wrapped and quote not in inner.replace(quote * 2, "") and (is_usual or quote in inner)
+def _separator(text: str, separators: str) -> str:
+    """The one whose rows are most alike, and whose cells look most like data."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    quotes = [quote for quote in ('"', "'", "") if quote in text]
+    candidates = [SimpleDialect(one, quote, "") for one in separators for quote in quotes]
+    lines = re.sub(r"(?m)^[\s;,|\"]*\n", "", re.sub(r"\r\n?", "\n", text).replace("\0", " "))
+    scores = ConsistencyDetector().compute_consistency_scores(lines, candidates)
+    return str(max(candidates, key=lambda one: (scores[one].P, scores[one].Q or 0)).delimiter)
 
 
-def _left_quoted(rows: list[list[str]], dialect: Dialect) -> int:
-    """How many rows have kept quotes that another dialect would take off."""
-    count = 0
-    for quote in {'"', "'"} - {dialect.quote}:
-        wrapped = [row for row in rows if any(_is_quoted(cell, quote, True) for cell in row)]
-        is_usual = len(wrapped) > max(len(rows) / 2, 1) or (
-            quote == '"' and dialect.separator != "\t"
-        )
-        count += sum(any(_is_quoted(cell, quote, is_usual) for cell in row) for row in wrapped)
-    return count
+def find_quote(text: str, separator: str) -> str | None:
+    """The standard's `"`, unless the table holds together better with another or with none."""
+    plain, double, single = (Dialect(separator, x).rows(text) for x in (None, '"', "'"))
+
+    def is_regular(rows: list[list[str]]) -> bool:
+        return len(set(map(len, rows))) <= 1 and all(rows)
+
+    def unquoted(rows: list[list[str]]) -> list[str]:
+        return ["".join(row) for row, given in zip(rows, plain, strict=False) if row != given]
+
+    most = len(plain) / 2 if is_regular(double) else 0
+    if is_regular(single) and len(single) >= len(double) and len(unquoted(single)) > most:
+        return "'"
+    if not is_regular(plain):
+        return '"'
+    if separator != "\t":
+        return '"' if all(double) else None
+    # Between tabs few writers quote, so a quotation there is text unless a writer needed it.
+    is_needed = len(unquoted(double)) > len(plain) / 2 or '"' in "".join(unquoted(double))
+    return '"' if is_needed and all(double) and len(double) == len(plain) else None
 
 
-def _try(text: str, dialect: Dialect, is_cut: bool) -> Trial | None:
-    parsed = list(_parse(text, dialect))
-    if is_cut and len(parsed) > 1:
-        parsed.pop()
-    least = 1 if dialect.separator == ONE_COLUMN else 2
-    widths = Counter(len(row) for row, _ in parsed if row and len(row) >= least)
+def find_table(text: str, separators: str = SEPARATORS) -> Table | None:
+    """The reading of `text` as a table of several columns, whether or not it is one."""
+    text = text[:JUDGED]
+    first = re.match(r"\s*([^\r\n]*)", text)
+    assert first is not None  # it matches the empty string
+    if is_header([first[1].strip('"')]):
+        return None
+    if header := _from_header(text, separators):
+        text, separators = header
+    if not (separators := "".join(one for one in separators if one in text)):
+        return None
+    separator = _separator(text, separators) if separators[1:] else separators
+    dialect = Dialect(separator, find_quote(text, separator))
+    rows = dialect.rows(text)
+    widths = Counter(len(row) for row in rows if len(row) > 1)
     if not widths:
         return None
-    width = widths.most_common(1)[0][0]
-    top = [row or [] for row, _ in parsed[:MAX_TITLE_ROWS]]
-    header = next((row for row in top if len(row) >= least and is_header(row)), None)
-    if header:
-        parsed, width = parsed[top.index(header) :], len(header)
-    else:  # a line or two without a separator are a title
-        parsed = parsed[next((at for at, row in enumerate(top[:3]) if len(row) >= least), 0) :]
-    rows = [row for row, _ in parsed if row and len(row) == width]
-    # Under a header, a row may leave out its last cells.
-    short = sum(n for row, n in parsed if header and row and len(row) < width)
-    whole = sum(n for row, n in parsed if row and len(row) == width)
-    fit = (whole + short / 2 - _left_quoted(rows, dialect) / 2) / sum(n for _, n in parsed)
-    cells = [cell for row in rows for cell in row[1:] if cell]
+    width = len(rows[0]) if header else widths.most_common(1)[0][0]
+    rows = rows[next((at for at, row in enumerate(rows[:3]) if len(row) > 1), 0) :]  # past a title
+    whole = [row for row in rows if len(row) == width]
+    cells = [cell for row in whole for cell in row[1:] if cell]
     spaced = sum(cell[0] == " " for cell in cells) / max(len(cells), 1)
-    return Trial(dialect, rows, bool(header), fit, 1 if dialect.padded else spaced)
-
-
-def _trials(text: str, separators: str, is_cut: bool) -> Iterator[Trial]:
-    """The likelier first, since that settles a tie."""
-    for separator in separators:
-        quotes = (None, '"', "'") if separator == "\t" else ('"', "'", None)
-        for quote in quotes:
-            if quote and quote != quotes[0] and quote not in text:
-                continue
-            if trial := _try(text, Dialect(separator, quote), is_cut):
-                padded = _is_padded(trial) and _try(text, Dialect(separator, quote, True), is_cut)
-                yield padded or trial
-
-
-def _is_padded(trial: Trial) -> bool:
-    """Whether a space follows the separators, except perhaps before a quote."""
-    cells = [cell for row in trial.rows for cell in row[1:] if cell]
-    needs_quotes = {trial.dialect.separator, trial.dialect.quote, "\n"}
-    plain = [cell for cell in cells if needs_quotes.isdisjoint(cell)]
-    return sum(cell[0] == " " for cell in plain) > 0.9 * len(plain)
-
-
-def _rank(trial: Trial) -> float:
-    return trial.fit + trial.has_header / 2 - trial.spaced / 4
+    if all(cell[:1] == " " for cell in rows[0][1:]) if header else spaced > 0.9:
+        dialect = replace(dialect, quote=dialect.quote or '"', padded=True)
+    return Table(dialect, whole, bool(header), len(whole) / len(rows), spaced)
 
 
 def _holds_names(column: Sequence[str]) -> bool:
@@ -136,30 +130,18 @@ def _holds_names(column: Sequence[str]) -> bool:
     return words < 2 or (words < 5 and len(set(column)) < 0.8 * len(column))
 
 
-def _is_table(trial: Trial) -> bool:
+def is_table(table: Table) -> bool:
     """Sentences that happen to have a comma each are not."""
-    has_names = any(map(_holds_names, zip(*trial.rows, strict=True)))
-    return trial.has_header or (trial.fit > 0.7 and (trial.spaced < 0.5 or has_names))
+    has_names = any(map(_holds_names, zip(*table.rows, strict=True)))
+    return table.has_header or (table.fit > 0.7 and (table.spaced < 0.5 or has_names))
 
 
-def find_table(text: str, is_cut: bool) -> Trial | None:
-    """The best reading of `text` as a table of several columns, if it is one."""
-    first = text.lstrip()[:100].partition("\n")[0].partition("\r")[0]
-    if is_header([first.strip('"')]):
-        return None
-    trials = _trials(text, "".join(one for one in SEPARATORS if one in text), is_cut)
-    return max(filter(_is_table, trials), key=_rank, default=None)
-
-
-def find_dialect(text: str, is_cut: bool, from_first_quote: Callable[[], str]) -> Dialect:
-    """`from_first_quote` gives the text from the first line that has a `"`, however far down."""
-    best = find_table(text, is_cut)
-    best = best or max(_trials(text, ONE_COLUMN, is_cut), key=_rank, default=None)
-    if not best:
-        return Dialect(ONE_COLUMN, None)
-    if best.dialect == Dialect("\t", None) and not any('"' in "".join(row) for row in best.rows):
-        # Some writers quote between tabs and some do not, and the top has not shown which.
-        later = "\t".join(best.rows[0]) + "\n" + from_first_quote()
-        trials = _trials(later, "\t", len(later) >= SAMPLE_CHARACTERS)
-        best = max(trials, key=lambda trial: trial.fit, default=best)
-    return best.dialect
+def find_dialect(text: str, given: str | None) -> Dialect:
+    separator = {"tab": "\t", "\\t": "\t", "none": ONE_COLUMN}.get((given or "").lower(), given)
+    if separator is not None and len(separator) != 1:
+        raise GeistmedError(f"--delimiter takes one character, tab or none, and not '{given}'.")
+    table = find_table(text, separator or SEPARATORS)
+    if table and (separator or is_table(table)):
+        return table.dialect
+    separator = separator or ONE_COLUMN
+    return Dialect(separator, find_quote(text[:JUDGED], separator))

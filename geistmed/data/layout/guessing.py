@@ -5,18 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from geistmed.data.formats import ReadSettings, field_of, needs_pair
-from geistmed.data.layout.columns import Columns, listed, named_columns
+from geistmed.data.layout.columns import Columns, fold, listed, named_columns
+from geistmed.data.layout.labels import FLAGS
+from geistmed.data.names import first_names, surnames
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
 MAX_PAIR_RATIO = 4  # beyond it, two columns of texts are a title and a body, and not a pair
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "x", "true", "wahr", "ja", "yes"), True),
-    **dict.fromkeys(("0", "0.0", "false", "falsch", "nein", "no"), False),
-}
+_PERSON = re.compile(r"(?<!label)(?<!class)(?<!klassen)name|^pat(ient)?|^arzt|^autor|^author")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,15 @@ class Sample:
     @property
     def is_label(self) -> bool:
         return self.words < 2 and self.variety < 0.5
+
+    @property
+    def is_people(self) -> bool:
+        values = set(self.filled)
+        words = (re.findall(r"[^\W\d_]+", value.title()) for value in values)
+        named = sum(
+            not first_names().isdisjoint(own) or surnames() >= set(own) != set() for own in words
+        )
+        return bool(_PERSON.search(fold(self.name).replace("_", ""))) or named > len(values) / 2
 
     @property
     def is_key(self) -> bool:
@@ -109,11 +118,14 @@ def _refines(fine: Sample, coarse: Sample) -> bool:
 
 
 def _guess_label(free: list[Sample], names: Sequence[str], task: str, where: str) -> int | None:
+    offered = free
     if field_of(task) == "entities":
-        free = [one for one in free if one.filled[0].startswith("[")]
-    elif len(free) > 1:
-        free = [one for one in free if not one.is_prose and not one.is_key] or free
-        free = [one for one in free if len(set(one.cells)) > 1] or free
+        offered = free = [one for one in free if one.filled[0].startswith("[")]
+    elif len(free) > 1:  # only what repeats can be told from the other facts about a patient
+        free = [one for one in free if len(set(one.cells)) > 1]
+        if len(free) > 1:
+            free = [one for one in free if not one.is_prose and one.variety < 1]
+    free = [one for one in free if field_of(task) == "entities" or not one.is_people]
     # Of a coarse and a fine label, the coarse one.
     coarse = [one for one in free if all(_refines(other, one) for other in free)]
     if len(free) == 1 or (coarse and not any(names)):
@@ -122,17 +134,13 @@ def _guess_label(free: list[Sample], names: Sequence[str], task: str, where: str
         return coarse[0].place
     if not field_of(task):
         return None
-    if free:
+    if len(free) > 1:
         problem = f"columns {', '.join(map(str, free[:10]))} could each hold the labels."
+    elif offered:
+        problem = "no column is sure to hold the labels."
     else:
         problem = f"no column holds the {field_of(task)} that the task {task} needs."
     raise GeistmedError(f"{where}: {problem} {listed(names)} Name one with --label-column.")
-
-
-def _flag_columns(names: Sequence[str], free: Sequence[Sample]) -> list[Sample]:
-    """A column for each label, which holds 1 or x where it applies."""
-    flags = [one for one in free if {cell.lower() for cell in one.filled} <= FLAGS.keys()]
-    return flags if any(names) and len(flags) > 1 else []
 
 
 def guess_columns(
@@ -141,25 +149,25 @@ def guess_columns(
     settings: ReadSettings,
     task: str | None,
     where: str,
-) -> tuple[Columns, list[Sample]]:
-    """The columns, and those that each stand for one label. Without a header, names are empty."""
+) -> Columns:
+    """Without a header, names are empty."""
     columns, every = named_columns(names, settings, task, where), samples(names, rows)
 
     def free() -> list[Sample]:
-        return [one for one in every if one.place not in vars(columns).values()]
+        return [one for one in every if one.place in columns.free]
 
     columns = _guess_texts(columns, free(), names, task, where)
     if needs_pair(task) and columns.text_pair is None:
         raise GeistmedError(f"{where}: the task {task} needs two columns of texts. {listed(names)}")
-    field = field_of(task) or "label"
-    is_tagged = field_of(task) == "entities" and None not in (columns.tokens, columns.tags)
-    needs_label = task is not None and getattr(columns, field) is None and not is_tagged
-    rest = free()
+    field, rest = field_of(task) or "label", free()
+    needs_label = task is not None and not columns.holds(field)
     is_only_label = needs_label and len(rest) == 1 and len(rows) <= 20  # a few may all differ
     if columns.id is None and rest and rest[0].place == 0 and rest[0].is_key and not is_only_label:
         columns = replace(columns, id=0)
-    if field_of(task) == "labels" and needs_label and (flags := _flag_columns(names, free())):
-        return columns, flags
-    if task is not None and needs_label:
-        columns = replace(columns, **{field: _guess_label(free(), names, task, where)})
-    return columns, []
+    if field == "labels" and needs_label:
+        flags = (x.place for x in free() if {cell.lower() for cell in x.filled} <= FLAGS.keys())
+        columns = columns.with_flags(list(flags))
+    if task is not None and not columns.holds(field):
+        guessed: dict[str, Any] = {field: _guess_label(free(), names, task, where)}
+        columns = replace(columns, **guessed)
+    return columns

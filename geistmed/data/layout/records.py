@@ -1,47 +1,59 @@
-"""A record of JSON, Parquet or a table -> a document."""
+"""Records of JSON, Parquet or a table -> documents."""
 
-import ast
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
 
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import ReadSettings, field_of, option_for
-from geistmed.data.layout.columns import Columns, listed, named_columns
-from geistmed.data.spans import (
-    check_tag,
-    label_name,
-    read_span,
-    shown,
-    tagged_entities,
-    token_spans,
-)
+from geistmed.data.formats import Read, ReadSettings, field_of, option_for
+from geistmed.data.layout.cells import as_string, as_structure
+from geistmed.data.layout.columns import Columns, fold, listed, meta_places, named_columns
+from geistmed.data.layout.labels import FLAGS, LabelStyle, listed_items
+from geistmed.data.spans import check_tag, read_spans, shown, tagged_entities, token_spans
 from geistmed.errors import GeistmedError
 
-LABEL_SEPARATORS = "|;,"
+log = logging.getLogger(__name__)
+
+# How much of a file decides its layout.
+SAMPLE_ROWS, FEWEST_ROWS = 1000, 20
+SAMPLE_CHARACTERS = 1_000_000
+
+Item = TypeVar("Item")
 
 
-def as_string(value: Any) -> str:
-    """A number reads as it was typed: 3 is "3", also where it was stored as 3.0."""
-    if value is None or value != value:  # NaN is how pandas writes an empty cell
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
+class Record(NamedTuple):
+    origin: str
+    cells: Sequence[Any]
+    columns: Columns
+
+    def get(self, role: str) -> Any:
+        place = getattr(self.columns, role)
+        return None if place is None else self.cells[place]
 
 
-def _as_list(value: Any) -> Any:
-    """A list that was written into a cell, as JSON or by pandas. Anything else stays."""
-    if isinstance(value, str) and value.lstrip().startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                parsed = parse(value.strip())
-                return [list(item) if isinstance(item, tuple) else item for item in parsed]
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-    return value
+def peek(items: Iterator[Item], size: Callable[[Item], int]) -> tuple[list[Item], Iterator[Item]]:
+    """The first items, and the rest. A fault of the file is raised after all items before it."""
+    sample, total = [], 0
+    try:
+        for item in islice(items, SAMPLE_ROWS):
+            sample.append(item)
+            total += size(item)
+            if total > SAMPLE_CHARACTERS and len(sample) > FEWEST_ROWS:
+                break
+    except GeistmedError as error:
+        if not sample:
+            raise
+        return sample, _raising(error)
+    return sample, items
+
+
+def _raising(error: GeistmedError) -> Iterator[Any]:
+    yield from ()
+    raise error
 
 
 def _text(value: Any) -> str:
@@ -50,41 +62,16 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else as_string(value)
 
 
-def _name(value: Any) -> str:
-    if isinstance(value, list | Mapping):
-        raise GeistmedError(f"{shown(value)} is no label. For spans, use {option_for('entities')}.")
-    return label_name(as_string(value))
-
-
-def _label(value: Any) -> str | None:
-    if isinstance(value, list):  # doccano writes a single class as a list too
-        names = [_name(item) for item in value]
-        if len(names) > 1:
-            raise GeistmedError(
-                f"there are several labels, {shown(value)}. Use {option_for('labels')}."
-            )
-        value = names[0] if names else None
-    return _name(value) or None
-
-
-def _labels(value: Any, separators: str) -> tuple[str, ...]:
-    value = _as_list(value)
-    items = value if isinstance(value, list) else re.split(f"[{separators}]", _name(value))
-    return tuple(dict.fromkeys(filter(None, map(_name, items))))
-
-
-def _tokens(value: Any) -> list[str]:
-    if not isinstance(tokens := _as_list(value), list):
-        raise GeistmedError(f"{shown(value)} is no list of tokens.")
+def _tokens(record: Record) -> list[str]:
+    if not isinstance(tokens := as_structure(record.get("tokens")), list):
+        raise GeistmedError(f"{shown(tokens)} is no list of tokens.")
     return [_text(token) for token in tokens]
 
 
-def _entities(row: Sequence[Any], columns: Columns, text: str) -> tuple[Entity, ...] | None:
-    tagged = columns.tokens is not None and columns.tags is not None
-    if (place := columns.tags if columns.entities is None and tagged else columns.entities) is None:
-        return None
-    items = [] if row[place] == "" else _as_list(row[place])
-    if items is None:
+def _entities(record: Record, text: str) -> tuple[Entity, ...] | None:
+    columns = record.columns
+    cell = record.get("tags" if columns.entities is None and columns.is_tagged else "entities")
+    if (items := [] if cell == "" else as_structure(cell)) is None:
         return None
     if isinstance(items, Mapping) and all(isinstance(part, list) for part in items.values()):
         parts = zip(*items.values(), strict=False)  # how `datasets` stores a list of spans
@@ -94,88 +81,127 @@ def _entities(row: Sequence[Any], columns: Columns, text: str) -> tuple[Entity, 
             f"{shown(items)} is no list of spans. For a class, use {option_for('label')}."
         )
     if columns.tokens is None or not items or isinstance(items[0], list | Mapping):
-        return tuple(read_span(span, text) for span in items)
-    tokens = _tokens(row[columns.tokens])
+        return read_spans(items, text, record.origin)
+    tokens = _tokens(record)
     if len(tokens) != len(items):
         raise GeistmedError(f"there are {len(tokens)} tokens and {len(items)} tags.")
     return tuple(tagged_entities(token_spans(tokens, text), [check_tag(tag) for tag in items]))
 
 
-def _scores(value: Any) -> dict[str, float] | None:
-    if isinstance(value, Mapping) and all(isinstance(x, int | float) for x in value.values()):
-        return dict(value)
-    return None
+def _flagged(record: Record) -> tuple[str, ...]:
+    names = record.columns.names
+    cells = {names[place]: as_string(record.cells[place]) for place in record.columns.flags}
+    for name, cell in cells.items():
+        if cell.strip() and cell.strip().lower() not in FLAGS:
+            raise GeistmedError(f"column '{name}' holds {shown(cell)}. Write 1 or 0.")
+    return tuple(name for name, cell in cells.items() if FLAGS.get(cell.strip().lower()))
 
 
-def _field(name: str, row: Sequence[Any], columns: Columns, text: str, separators: str) -> Any:
+def _field(name: str, record: Record, text: str, style: LabelStyle) -> Any:
     if name == "entities":
-        return _entities(row, columns, text)
-    if (place := getattr(columns, name)) is None:
-        return None
-    return _label(row[place]) if name == "label" else _labels(row[place], separators)
+        return _entities(record, text)
+    if record.columns.flags:
+        return _flagged(record)
+    return None if getattr(record.columns, name) is None else getattr(style, name)(record.get(name))
 
 
-def _other_labels(row: Sequence[Any], columns: Columns, text: str) -> dict[str, Any]:
+def _other_labels(record: Record, text: str, style: LabelStyle) -> dict[str, Any]:
     """Whatever labels can be read where no task says what they are: each by its shape."""
-    found: dict[str, Any] = {}
-    if columns.label is not None and not isinstance(row[columns.label], list | Mapping):
-        found["label"] = _label(row[columns.label])
-    try:
-        spans = _entities(row, columns, text)
-        if spans or columns.entities != columns.labels:
-            found["entities"] = spans
-    except GeistmedError:
-        spans = None
-    is_tags = spans is not None and columns.tokens is not None and columns.tags == columns.labels
-    items = None if columns.labels is None or is_tags else row[columns.labels]
-    if isinstance(items, list) and not any(isinstance(item, list | Mapping) for item in items):
-        found["labels"] = _labels(items, LABEL_SEPARATORS)
-    return found
+    columns, found, names = record.columns, {}, ["entities"]
+    if not style.several and listed_items(record.get("label"), False) is None:
+        names.append("label")
+    if style.several or listed_items(record.get("labels"), False) is not None:
+        names.append("labels")
+    for name in names:
+        try:
+            found[name] = _field(name, record, text, style)
+        except GeistmedError:
+            continue
+    shared = columns.tags if columns.entities is None and columns.is_tagged else columns.entities
+    if found.get("entities"):  # and so its column holds nothing else
+        return {x: y for x, y in found.items() if x == "entities" or getattr(columns, x) != shared}
+    return found | ({"entities": None} if shared == columns.labels else {})
 
 
-def to_document(
-    row: Sequence[Any],
-    columns: Columns,
-    task: str | None,
-    origin: str,
-    separators: str = LABEL_SEPARATORS,
-) -> Document:
+def _mapping(value: Any, kinds: Any) -> dict[str, Any] | None:
+    value = as_structure(value)
+    is_fit = isinstance(value, Mapping) and all(isinstance(x, kinds) for x in value.values())
+    return dict(value) if is_fit else None
+
+
+def _meta(record: Record, field: str | None) -> dict[str, Any]:
+    meta: dict[str, Any] = {}
+    for name, place in meta_places(record.columns, field):
+        value = record.cells[place]
+        if not isinstance(value, str | int | float | None):  # dates and decimals become text
+            value = json.loads(json.dumps(value, default=str))
+        meta |= value if name == "meta" and isinstance(value, dict) else {name: value}
+    return {name: value for name, value in meta.items() if as_string(value)}
+
+
+def _document(record: Record, field: str | None, style: LabelStyle) -> Document:
+    is_text = record.columns.text is not None
+    text = _text(record.get("text")) if is_text else " ".join(_tokens(record))
+    pair = record.get("text_pair")
+    return Document(
+        as_string(record.get("id")).strip(),
+        text,
+        None if pair is None else _text(pair),
+        scores=_mapping(record.get("scores"), int | float),
+        origin=record.origin,
+        meta=_meta(record, field),
+        evidence=_mapping(record.get("evidence"), list) or {},
+        **(
+            {field: _field(field, record, text, style)}
+            if field
+            else _other_labels(record, text, style)
+        ),
+    )
+
+
+def to_documents(
+    records: Iterable[Record | GeistmedError], settings: ReadSettings, task: str | None
+) -> Iterator[Read]:
+    field = field_of(task)
+    sample, rest = peek(iter(records), lambda x: len(str(x.cells)) if isinstance(x, Record) else 0)
+    whole = [record for record in sample if isinstance(record, Record)]
+    cells = [record.get(field or "labels") for record in whole if field != "entities"]
     try:
-        if columns.text is not None:
-            text = _text(row[columns.text])
-        else:
-            assert columns.tokens is not None
-            text = " ".join(_tokens(row[columns.tokens]))
-        pair = None if columns.text_pair is None else row[columns.text_pair]
-        if field := field_of(task):
-            labels = {field: _field(field, row, columns, text, separators)}
-        else:
-            labels = _other_labels(row, columns, text)
-        return Document(
-            "" if columns.id is None else as_string(row[columns.id]).strip(),
-            text,
-            None if pair is None else _text(pair),
-            scores=None if columns.scores is None else _scores(row[columns.scores]),
-            origin=origin,
-            **labels,
-        )
+        style = LabelStyle.of(cells, field == "labels", settings.label_separator)
     except GeistmedError as error:
-        raise GeistmedError(f"{origin}: {error}") from None
+        raise GeistmedError(f"{whole[0].origin} and on: {error}") from None
+    if field is None and whole and (place := whole[0].columns.labels) is not None:
+        with suppress(GeistmedError):  # no task says that there are several, but the column may
+            several = LabelStyle.of(cells, True, settings.label_separator)
+            is_plural = fold(whole[0].columns.names[place]) == "labels"
+            style = (
+                several if several.separator == "#" or (is_plural and several.separator) else style
+            )
+    if style.positions and field:
+        log.info("%s and on: labels are named by their position, from 0.", whole[0].origin)
+    for record in chain(sample, rest):
+        try:
+            yield _document(record, field, style) if isinstance(record, Record) else record
+        except GeistmedError as error:
+            assert isinstance(record, Record)
+            yield GeistmedError(f"{record.origin}: {error}")
 
 
 def record_columns(
-    names: Sequence[str], settings: ReadSettings, task: str | None, where: str
+    record: Mapping[str, Any], settings: ReadSettings, task: str | None, where: str
 ) -> Columns:
     """The columns of data that always names them, so that nothing needs a guess."""
+    names, field = list(record), field_of(task)
     columns = named_columns(names, settings, task, where)
     if columns.text is None and columns.tokens is None:
         raise GeistmedError(
             f"{where}: there is no column 'text'. {listed(names) if names else 'It is empty.'} "
             "Name the text with --text-column."
         )
-    field = field_of(task)
-    is_tagged = field_of(task) == "entities" and None not in (columns.tokens, columns.tags)
-    if field and getattr(columns, field) is None and not is_tagged:
+    if field == "labels" and columns.labels is None:
+        free = [x for x in columns.free if as_string(record[names[x]]).lower() in FLAGS]
+        columns = columns.with_flags(free)
+    if field and not columns.holds(field):
         raise GeistmedError(
             f"{where}: the task {task} needs a column '{field}'. {listed(names)} "
             "Check --task, or name the labels with --label-column."
@@ -185,16 +211,24 @@ def record_columns(
 
 def read_records(
     records: Iterable[tuple[str, Any]], settings: ReadSettings, task: str | None
-) -> Iterator[Document]:
-    """From pairs of a place in the file and the record there. Each may have its own keys."""
+) -> Iterator[Read]:
+    """From pairs of a place in the file and the record or error there. Keys may differ."""
 
-    @lru_cache(maxsize=64)
-    def columns_of(names: tuple[str, ...]) -> Columns:
-        return record_columns(names, settings, task, origin)
+    def laid_out() -> Iterator[Record | GeistmedError]:
+        @lru_cache(maxsize=64)
+        def columns_of(names: tuple[str, ...]) -> Columns:
+            return record_columns(record, settings, task, origin)
 
-    for origin, record in records:
-        if not isinstance(record, dict):
-            raise GeistmedError(
-                f'{origin}: {shown(record)} is no object such as {{"text": "..."}}.'
-            )
-        yield to_document(list(record.values()), columns_of(tuple(record)), task, origin)
+        for origin, record in records:
+            try:
+                if isinstance(record, GeistmedError):
+                    raise record
+                if not isinstance(record, dict):
+                    raise GeistmedError(
+                        f'{origin}: {shown(record)} is no object such as {{"text": "..."}}.'
+                    )
+                yield Record(origin, list(record.values()), columns_of(tuple(record)))
+            except GeistmedError as error:
+                yield error
+
+    return to_documents(laid_out(), settings, task)

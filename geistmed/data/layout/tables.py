@@ -3,15 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 
-from geistmed.data.document import Document
-from geistmed.data.formats import ReadSettings, field_of
+from geistmed.data.formats import Read, ReadSettings, field_of
 from geistmed.data.layout.columns import fold, is_header, is_usual_name
-from geistmed.data.layout.dialects import MAX_TITLE_ROWS, SAMPLE_CHARACTERS, SAMPLE_ROWS
-from geistmed.data.layout.guessing import FLAGS, Sample, guess_columns, longest, samples
-from geistmed.data.layout.records import LABEL_SEPARATORS, to_document
+from geistmed.data.layout.dialects import MAX_TITLE_ROWS
+from geistmed.data.layout.guessing import guess_columns, longest, samples
+from geistmed.data.layout.records import SAMPLE_ROWS, Record, peek, to_documents
 from geistmed.data.spans import shown
 from geistmed.errors import GeistmedError
 
@@ -67,6 +65,8 @@ def _find_header(
     rows = [row for _, row in sample]
     width = Counter(map(len, reversed(rows))).most_common(1)[0][0]
     first = _title_rows(sample, width)
+    if settings.header is False:
+        return first, False, False
     for index, row in enumerate(rows[:MAX_TITLE_ROWS]):
         if not given.isdisjoint(map(fold, row)):
             return index, True, False
@@ -75,6 +75,8 @@ def _find_header(
         is_sure = index <= first or sum(map(is_usual_name, row)) > 1
         if is_sure or _looks_like_names(row, rows[index + 1 :]):
             return index, True, False
+    if settings.header:
+        return first, True, False
     for index in range(first, min(first + MAX_TITLE_ROWS, len(rows))):
         if _looks_like_names(rows[index], rows[index + 1 :]):
             return index, True, True
@@ -83,37 +85,23 @@ def _find_header(
     return first, False, False
 
 
-def _take_sample(rows: Iterator[tuple[int, Row]]) -> list[tuple[int, Row]]:
-    sample, size = [], 0
-    for numbered in islice(rows, SAMPLE_ROWS):
-        sample.append(numbered)
-        size += sum(map(len, numbered[1]))
-        if size > SAMPLE_CHARACTERS and len(sample) > MAX_TITLE_ROWS:
-            break
-    return sample
-
-
-def _flagged(row: Row, flags: Sequence[Sample], origin: str) -> tuple[str, ...]:
-    for one in flags:
-        if (cell := row[one.place].strip().lower()) and cell not in FLAGS:
-            raise GeistmedError(f"{origin}: column {one} holds {shown(cell)}. Write 1 or 0.")
-    return tuple(one.name for one in flags if FLAGS.get(row[one.place].strip().lower()))
-
-
 def read_table(
     numbered: Iterable[tuple[int, Row]],
     settings: ReadSettings,
     task: str | None,
     where: str,
     unit: str,
-) -> Iterator[Document]:
+) -> Iterator[Read]:
     """From rows with their numbers, which messages call `unit`: "line" or "row"."""
-    rest = ((number, row) for number, row in numbered if any(map(str.strip, row)))
-    if not (sample := _take_sample(rest)):
+    rest: Iterator[tuple[int, Row]] = (
+        (number, row) for number, row in numbered if any(map(str.strip, row))
+    )
+    sample, rest = peek(rest, lambda numbered: sum(map(len, numbered[1])))
+    if not sample:
         return
     start, has_header, is_guess = _find_header(sample, settings)
     for number, row in sample[: start + is_guess]:
-        role = "the header" if number == sample[start][0] else "a title"
+        role = "the header (else pass --no-header)" if number == sample[start][0] else "a title"
         log.info("%s, %s %d: %s is %s.", where, unit, number, shown(" | ".join(_filled(row))), role)
     header, sample = sample[start][1], sample[start + has_header :]
     if not (rows := [row for _, row in sample]):
@@ -125,21 +113,19 @@ def read_table(
         )
     width = len(header) if has_header else Counter(map(len, rows)).most_common(1)[0][0]
     names = [name.strip() for name in header] if has_header else [""] * width
-    columns, flags = guess_columns(names, rows, settings, task, where)
-
-    # One separator for the whole column, so that "Diabetes, Typ 2|Asthma" is two labels.
-    cells = "".join(cell for row in rows for at, cell in enumerate(row) if at == columns.labels)
-    separators = next((one for one in LABEL_SEPARATORS if one in cells), LABEL_SEPARATORS)
+    columns = guess_columns(names, rows, settings, task, where)
     least = max(columns.text or 0, columns.text_pair or 0) + 1
-    for number, row in chain(sample, rest):
-        origin = f"{where}, {unit} {number}"
-        if len(row) < least or any(map(str.strip, row[width:])):
-            raise GeistmedError(
-                f"{origin}: there are {len(row)} cells, where the table has {width}. Complete or "
-                'remove the row, and put "quotes" around a text with a separator or a line break.'
-            )
-        if has_header and row == header:  # exports that were joined
-            continue
-        row += [""] * (width - len(row))
-        document = to_document(row, columns, task, origin, separators)
-        yield replace(document, labels=_flagged(row, flags, origin)) if flags else document
+
+    def records() -> Iterator[Record | GeistmedError]:
+        for number, row in chain(sample, rest):
+            origin = f"{where}, {unit} {number}"
+            if len(row) < least or any(map(str.strip, row[width:])):
+                yield GeistmedError(
+                    f"{origin}: there are {len(row)} cells, where the table has {width}. Complete "
+                    'or remove the row, put "quotes" around a text with a separator or a line '
+                    "break, or give --delimiter."
+                )
+            elif not has_header or row != header:  # exports that were joined repeat it
+                yield Record(origin, row + [""] * (width - len(row)), columns)
+
+    yield from to_documents(records(), settings, task)

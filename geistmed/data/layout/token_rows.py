@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 SEPARATORS = "\t;, |"
 SAMPLE_LINES = 2000
 _TOKEN_NAMES = {"token", "tokens", "word", "words", "wort", "form", "text"}
+_PHRASES = {f"{prefix}-{kind}" for prefix in "BI" for kind in ("NP", "VP", "PP", "NC", "VC", "PC")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,17 @@ class Layout:
     certainty: float  # the share of lines that are a word and a known tag
     outside: int  # the lines with the tag O
     regularity: float  # the share that are single words, as many as there are columns
+    sample: list[tuple[str, ...]]  # the first cells of each column
+
+    @property
+    def phrases(self) -> list[int]:
+        """The columns whose tags mark noun and verb phrases."""
+        return [place for place in self.tags if not _PHRASES.isdisjoint(self.sample[place])]
+
+    def is_nested(self, places: Sequence[int]) -> bool:
+        """Whether each column tags fewer tokens than the one before it, and no others."""
+        tagged = ({at for at, tag in enumerate(self.sample[x]) if tag != "O"} for x in places)
+        return all(inner < outer for outer, inner in pairwise(tagged))
 
 
 @dataclass(frozen=True)
@@ -78,22 +90,33 @@ def _numbering(cells: Sequence[str]) -> str | None:
     return "tokens" if min(steps, default=0) < 0 else "lines"
 
 
+def _is_header(row: Sequence[str]) -> bool:
+    return not _TOKEN_NAMES.isdisjoint(map(fold, row)) and not any(map(TAG.fullmatch, row))
+
+
 def _layout(lines: Sequence[str], separator: str) -> Layout | None:
     rows = [_cells(line, separator) for line in lines]
     body = [row for row in rows if row and not row[0].startswith(("#", "-DOCSTART-"))]
     body = body or [row for row in rows if row]
-    tagged = [row for row in body if any(map(TAG.fullmatch, row[1:]))]
+    first = 0 if body and _is_header(body[0]) else 1  # without a header, that is the token
+    tagged = [row for row in body if any(map(TAG.fullmatch, row[first:]))]
     if not body or (width := Counter(map(len, tagged or body)).most_common(1)[0][0]) < 2:
         return None
     columns = list(zip(*(row for row in tagged or body if len(row) == width), strict=True))
     numbering = _numbering(columns[0]) if width > 2 else None
     token = 1 if numbering else 0
-    tags = [place for place in range(token + 1, width) if _share(columns[place], TAG) >= 0.5]
+    if len(top := body[0]) == width and _is_header(top) and fold(top[token]) not in _TOKEN_NAMES:
+        token = next(place for place, name in enumerate(top) if fold(name) in _TOKEN_NAMES)
+    tags = [x for x in range(width) if x != token and _share(columns[x], TAG) >= 0.5]
     words = sum(len(row) == width and " " not in row[token] for row in tagged)
 
     start, names = 1, [""] * width
     for number, row in enumerate(rows if tagged else [], 1):
-        if len(row) == width and any(map(TAG.fullmatch, row[1:])):
+        if (
+            len(row) >= width
+            and any(map(TAG.fullmatch, row))
+            and (len(row) == width or row in body)
+        ):
             break
         if len(row) == width and fold(row[token]) in _TOKEN_NAMES:
             start, names = number + 1, row
@@ -104,7 +127,8 @@ def _layout(lines: Sequence[str], separator: str) -> Layout | None:
     regularity = sum(len(row) == width and " " not in "".join(row) for row in body) / len(body)
     tags = tags or [width - 1]
     outside = columns[tags[-1]].count("O")
-    return Layout(separator, names, start, token, tags, numbering, certainty, outside, regularity)
+    found = (numbering, certainty, outside, regularity, columns)
+    return Layout(separator, names, start, token, tags, *found)
 
 
 @lru_cache(maxsize=1)  # two formats ask, and then one reads

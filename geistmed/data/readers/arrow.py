@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from geistmed.data.document import Document
-from geistmed.data.formats import Format, ReadSettings
-from geistmed.data.layout.records import record_columns, to_document
+from geistmed.data.formats import Format, Read, ReadSettings
+from geistmed.data.layout.records import read_records
 from geistmed.data.streams import open_bytes
 from geistmed.errors import GeistmedError
 
@@ -40,14 +39,13 @@ def read_rows(
     settings: ReadSettings,
     task: str | None,
     where: str,
-) -> Iterator[Document]:
+) -> Iterator[Read]:
     """From rows that all have the same columns. Class numbers become their names."""
     classes = {name: names for name, one in features.items() if (names := _class_names(one))}
-    columns = None
-    for number, row in enumerate(rows, 1):
-        columns = columns or record_columns(list(row), settings, task, where)
-        cells = [_named(x, classes[name]) if name in classes else x for name, x in row.items()]
-        yield to_document(cells, columns, task, f"{where}, row {number}")
+    named = (
+        {x: _named(y, classes[x]) if x in classes else y for x, y in row.items()} for row in rows
+    )
+    return read_records(((f"{where}, row {n}", x) for n, x in enumerate(named, 1)), settings, task)
 
 
 def _parquet(stream: Any) -> tuple[Any, Iterable[Any]]:
@@ -70,7 +68,7 @@ def _read(
     file: Path,
     settings: ReadSettings,
     task: str | None,
-) -> Iterator[Document]:
+) -> Iterator[Read]:
     from pyarrow import ArrowException
 
     with open_bytes(file) as stream:

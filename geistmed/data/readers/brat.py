@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,14 +11,16 @@ from pathlib import Path
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Format, ReadSettings, field_of
 from geistmed.data.readers.text import read_whole
-from geistmed.data.spans import shown
+from geistmed.data.spans import attribute_value, entity_of, shown
 from geistmed.data.streams import BOM, open_text
+from geistmed.data.writers.brat import WRITER
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
 _SPAN = re.compile(r"T\w*\s+(\S+)\s+(\d{1,12} \d{1,12}(?:;\d{1,12} \d{1,12})*)(?:\s(.*))?")
-_OTHER_LINES = tuple("REAMN#*")  # relations, events, attributes, normalisations and notes
+_ATTRIBUTE = re.compile(r"[AM]\w*\s+(\S+)\s+(\S+)(?:\s+(.+))?")
+_OTHER_LINES = tuple("REN#*")  # relations, events, normalisations and notes
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,23 @@ class Annotation:
     label: str
     fragments: list[tuple[int, int]]
     covered: str
+    attributes: dict[str, bool | str]
 
 
 def _annotations(file: Path) -> Iterator[Annotation]:
+    attributes: dict[str, dict[str, bool | str]] = defaultdict(dict)  # by the span's id
     with open_text(file) as stream:
         for number, line in enumerate(stream, 1):
             if match := _SPAN.fullmatch(line.strip()):
                 pairs = (pair.split() for pair in match[2].split(";"))
                 fragments = [(int(start), int(end)) for start, end in pairs]
-                yield Annotation(number, match[1], fragments, match[3] or "")
+                own = attributes[line.split()[0]]
+                if fragments := [(start, end) for start, end in fragments if start != end]:
+                    yield Annotation(number, match[1], fragments, match[3] or "", own)
+                else:
+                    log.warning("%s, line %d: the span is empty, and is left out.", file, number)
+            elif match := _ATTRIBUTE.fullmatch(line.strip()):
+                attributes[match[2]][match[1]] = attribute_value(match[3] or True)
             elif line.strip() and not (line.startswith(_OTHER_LINES) and "\t" in line):
                 raise GeistmedError(
                     f"{file}, line {number}: {shown(line.strip())} is no annotation such as "
@@ -77,16 +88,14 @@ def _entities(file: Path, text: str) -> tuple[Entity, ...]:
             f"{file}, line {fewest[0].line}: the offsets do not cover {shown(fewest[0].covered)}. "
             "Use the text as it was when it was annotated."
         )
-    entities: list[Entity] = []
+    entities = []
     for one in annotations:
-        for index, (first, last) in enumerate(one.fragments):
-            start, end = places[first], places[last]
-            # brat splits a span at every line break.
-            if index and entities[-1].end <= start and not text[entities[-1].end : start].strip():
-                start = entities.pop().start
-            entities.append(Entity(start, end, one.label))
-    if extra := len(entities) - len(annotations):
-        log.warning("%s: spans with gaps are read part by part, which adds %d.", file, extra)
+        parts: list[tuple[int, int]] = []
+        for start, end in sorted((places[first], places[last]) for first, last in one.fragments):
+            if parts and not text[parts[-1][1] : start].strip():  # brat splits at every line break
+                start, end = parts[-1][0], max(parts.pop()[1], end)
+            parts.append((start, end))
+        entities.append(entity_of(parts, one.label, attributes=one.attributes))
     return tuple(sorted(entities))
 
 
@@ -115,4 +124,5 @@ BRAT = Format(
     suffixes=(".txt", ".ann"),
     recognises=lambda file, *_: _sibling(file, ".ann").is_file() or file.suffix.lower() == ".ann",
     one_document=True,
+    writer=WRITER,
 )

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -13,16 +14,22 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Format, ReadSettings, field_of
 from geistmed.data.layout.columns import fold
 from geistmed.data.readers.jsonl import parse_json
+from geistmed.data.spans import attribute_value
 from geistmed.data.streams import head, open_bytes, open_text, suffix_of
+from geistmed.data.writers.cas import METADATA, NAMED_ENTITY, WRITER
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
 ANNOTATION = "uima.tcas.Annotation"
-METADATA = "de.tudarmstadt.ukp.dkpro.core.api.metadata.type.DocumentMetaData"
-NAMED_ENTITY = "de.tudarmstadt.ukp.dkpro.core.api.ner.type.NamedEntity"
 _STOCK_TYPES = ("uima.", "de.tudarmstadt.ukp.", "org.dkpro.")  # tokens, sentences, metadata
 _LABEL_FEATURES = ("value", "label", "kind", "type")
+_STRING_LISTS = ("uima.cas.StringArray", "uima.cas.String[]")
+_LINKS = ("identifier",)  # of the built-in layer, into a knowledge base
+# INCEpTION writes XML 1.1 for a text with control characters, and the parser reads only 1.0.
+# Unicode keeps 32 code points from this one on for such private use.
+_STAND_IN = 0xFDD0
+_CONTROLS = {_STAND_IN + code: code for code in range(32)}
 
 
 @lru_cache(maxsize=1)  # the files of an export share one
@@ -32,10 +39,14 @@ def _parse_types(description: bytes) -> Any:
     return load_typesystem(io.BytesIO(description))
 
 
+def _is_json(file: Path) -> bool:
+    return suffix_of(file) != ".xmi" and head(file).lstrip()[:1] != "<"
+
+
 def _load(file: Path, task: str | None) -> Any:
     import cassis
 
-    if suffix_of(file) == ".json" or (suffix_of(file) != ".xmi" and head(file).lstrip()[:1] == "{"):
+    if _is_json(file):
         with open_text(file) as stream:
             return cassis.load_cas_from_json(json.dumps(parse_json(stream.read(), file)))
     folders = file.absolute().parents[:3]
@@ -44,7 +55,14 @@ def _load(file: Path, task: str | None) -> Any:
         raise GeistmedError(f"{file} needs the export's TypeSystem.xml in its folder.")
     types = _parse_types(found[0].read_bytes()) if found else cassis.TypeSystem()
     with open_bytes(file) as stream:
-        return cassis.load_cas_from_xmi(stream, types, lenient=task is None)
+        xml = re.sub(rb"(<\?xml[^>]*version=.)1\.1", rb"\g<1>1.0", stream.read(), count=1)
+    xml = re.sub(rb"&#(x0*1?[0-9a-fA-F]|0*\d\d?);", _stand_in, xml)
+    return cassis.load_cas_from_xmi(io.BytesIO(xml), types, lenient=task is None)
+
+
+def _stand_in(reference: re.Match[bytes]) -> bytes:
+    code = int(reference[1].lstrip(b"x"), 16 if b"x" in reference[1] else 10)
+    return b"&#%d;" % (code + _STAND_IN * (code < 32))
 
 
 def _layers(cas: Any) -> dict[Any, list[Any]]:
@@ -57,13 +75,29 @@ def _layers(cas: Any) -> dict[Any, list[Any]]:
 
 
 def _string_features(layer: Any) -> list[str]:
-    return [one.name for one in layer.all_features if one.rangeType.name == "uima.cas.String"]
+    kinds = ("uima.cas.String", *_STRING_LISTS)
+    return [one.name for one in layer.all_features if one.rangeType.name in kinds]
+
+
+def _strings(value: Any) -> list[str]:
+    """Of a feature that holds one string or several."""
+    return list(filter(None, getattr(value, "elements", [value]) or ()))
+
+
+def _attributes(span: Any, label: str | None) -> dict[str, bool | str]:
+    flags = (x.name for x in span.type.all_features if x.rangeType.name == "uima.cas.Boolean")
+    values = {name: "|".join(_strings(span.get(name))) for name in _string_features(span.type)}
+    values |= {name: span.get(name) for name in flags}
+    given = (name for name in values if name not in (label, *_LINKS))
+    return {name: attribute_value(values[name]) for name in given if values[name] not in (None, "")}
 
 
 def _label_feature(layer: Any, file: Path) -> str | None:
     """None for a layer that has no feature, so that its name is the label."""
     names = _string_features(layer)
-    usual = [name for wanted in _LABEL_FEATURES for name in names if fold(name) == wanted]
+    usual = [
+        name for wanted in _LABEL_FEATURES for name in names if fold(name).strip("_") == wanted
+    ]
     if len(names) > 1 and not usual:
         choices = ", ".join(f"{layer.short_name}.{name}" for name in names)
         raise GeistmedError(f"{file}: give the label's feature as --label-column: {choices}.")
@@ -100,9 +134,10 @@ def _entities(cas: Any, wanted: str | None, file: Path, warn: bool) -> tuple[Ent
     layers, entities, bare = _layers(cas), [], 0
     for layer, feature in _choose(cas, layers, wanted, file).items():
         for one in layers.get(layer, ()):
-            label = one.get(feature) if feature else layer.short_name
-            if label and one.begin != one.end:
-                entities.append(Entity(one.begin, one.end, label))
+            labels = _strings(one.get(feature)) if feature else [layer.short_name]
+            if labels and one.begin != one.end:
+                own = _attributes(one, feature)
+                entities += (Entity(one.begin, one.end, x, attributes=own) for x in labels)
             else:
                 bare += 1
     if bare and warn:
@@ -133,13 +168,23 @@ def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Docu
     # INCEpTION names the file after the annotator, and keeps the letter's name here.
     about = cas.select(METADATA) if cas.typesystem.contains_type(METADATA) else []
     title = next((one.documentTitle for one in about), None) or ""
-    yield Document(title.removesuffix(".txt"), cas.sofa_string, entities=entities)
+    text = cas.sofa_string if _is_json(file) else cas.sofa_string.translate(_CONTROLS)
+    yield Document(title.removesuffix(".txt"), text, entities=entities)
 
 
 def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
     if suffix_of(file) == ".json":
         return any(f'"%{key}"' in head(file) for key in ("TYPES", "FEATURE_STRUCTURES"))
-    return True
+    if suffix_of(file) == ".xmi":
+        return True
+    with open_bytes(file) as stream:
+        return b"<xmi:XMI" in stream.read(1000)
 
 
-CAS = Format(read=_read, suffixes=(".json", ".xmi"), recognises=_recognises, one_document=True)
+CAS = Format(
+    read=_read,
+    suffixes=(".json", ".xmi", ""),
+    recognises=_recognises,
+    one_document=True,
+    writer=WRITER,
+)

@@ -7,12 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from geistmed.data.document import Document
-from geistmed.data.formats import Format, ReadSettings, field_of
+from geistmed.data.formats import Format, Read, ReadSettings, field_of
 from geistmed.data.layout.columns import NAMES, find_column, fold
 from geistmed.data.layout.token_rows import Layout, find_layout, read_sentences, require_layout
 from geistmed.data.spans import TAG, tagged_entities, token_spans
 from geistmed.data.streams import head, suffix_of
-from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
@@ -26,17 +25,21 @@ def _has_levels(layout: Layout) -> bool:
     return layout.numbering in ("tokens", "lines") and layout.tags[:2] == [2, 3]
 
 
-def _last_tags(layout: Layout) -> list[int]:
-    """In CoNLL-2003 the columns before the last hold parts of speech and phrases."""
-    named = [place for place in layout.tags if fold(layout.names[place]) in NAMES["tags"]]
-    return (named or layout.tags)[-1:]
+def _entity_tags(layout: Layout) -> list[int]:
+    """The column of entities, and any that holds those nested in them."""
+    names = {place: fold(layout.names[place]) for place in layout.tags}
+    if named := [place for place in layout.tags if names[place] in NAMES["tags"]]:
+        return named[-1:]
+    # In CoNLL-2003 the columns before the last hold parts of speech and phrases.
+    tags = [place for place in layout.tags if place not in layout.phrases] or layout.tags[-1:]
+    if any(names.values()):
+        return [tags[0], *(x for x in tags[1:] if re.search("nest|inner", names[x]))]
+    return tags if layout.is_nested(tags) else tags[-1:]
 
 
 def _read(
     default: Callable[[Layout], list[int]], file: Path, settings: ReadSettings, task: str | None
-) -> Iterator[Document]:
-    if head(file).startswith("#FORMAT=WebAnno"):
-        raise GeistmedError(f"{file} is WebAnno TSV. Export the project as UIMA CAS JSON instead.")
+) -> Iterator[Read]:
     if not head(file).strip():
         return
     layout = require_layout(file, settings.text_column)
@@ -59,7 +62,7 @@ def _read(
 
 
 def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
-    if suffix_of(file) in OWN_SUFFIXES or head(file).startswith("#FORMAT=WebAnno"):
+    if suffix_of(file) in OWN_SUFFIXES:
         return True
     if field_of(task) != "entities" and (field_of(task) or not _OUTSIDE.search(head(file))):
         return False
@@ -79,7 +82,9 @@ def _recognises_levels(file: Path, settings: ReadSettings, task: str | None) -> 
 
 
 CONLL = Format(
-    read=partial(_read, _last_tags), suffixes=OWN_SUFFIXES + SHARED_SUFFIXES, recognises=_recognises
+    read=partial(_read, _entity_tags),
+    suffixes=OWN_SUFFIXES + SHARED_SUFFIXES,
+    recognises=_recognises,
 )
 GERMEVAL2014 = Format(
     read=partial(_read, lambda layout: layout.tags[:2]),

@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from geistmed.data.document import Document
-from geistmed.data.formats import Format, ReadSettings
-from geistmed.data.layout.dialects import SAMPLE_ROWS
-from geistmed.data.layout.records import as_string
+from geistmed.data.formats import Format, Read, ReadSettings
+from geistmed.data.layout.cells import as_string
+from geistmed.data.layout.records import SAMPLE_ROWS
 from geistmed.data.layout.tables import read_table
 from geistmed.data.streams import open_bytes
+from geistmed.data.writers.excel import WRITER
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
@@ -66,7 +66,7 @@ def _load(file: Path) -> tuple[str, list[list[str]]]:
             return sheet.title, list(_rows(sheet))
 
 
-def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
+def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Read]:
     try:
         title, rows = _load(file)
     except (GeistmedError, PermissionError):
@@ -81,4 +81,4 @@ def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Docu
     return read_table(enumerate(padded, 1), settings, task, f"{file}, sheet '{title}'", "row")
 
 
-EXCEL = Format(read=_read, suffixes=(".xlsx", ".xlsm"))
+EXCEL = Format(read=_read, suffixes=(".xlsx", ".xlsm"), writer=WRITER)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from geistmed.data.document import Document
-from geistmed.data.formats import ReadSettings
+from geistmed.data.formats import Read, ReadSettings
 from geistmed.data.locations import HUB_PREFIX, HubSource
 from geistmed.data.readers.arrow import read_rows
 from geistmed.errors import GeistmedError
@@ -22,7 +21,7 @@ def _open(hub: HubSource, where: str) -> Any:
     return splits[name]
 
 
-def read_hub(hub: HubSource, settings: ReadSettings, task: str | None) -> Iterator[Document]:
+def read_hub(hub: HubSource, settings: ReadSettings, task: str | None) -> Iterator[Read]:
     where = HUB_PREFIX + hub.id
     try:
         dataset = _open(hub, where)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from geistmed.data.document import Document
-from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.formats import Format, Read, ReadSettings
 from geistmed.data.layout.records import read_records
 from geistmed.data.streams import BOM, head, open_text, suffix_of
+from geistmed.data.writers.jsonl import WRITER
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,8 @@ def _is_one_value(file: Path) -> bool:
     return bool(re.match(r"\s*(\[|\{[ \t]*[\r\n])", head(file)))
 
 
-def _records(file: Path) -> Iterator[tuple[str, Any]]:
+def read_values(file: Path) -> Iterator[tuple[str, Any]]:
+    """Each with its place in the file. A line that is no JSON gives its error."""
     with open_text(file) as stream:
         if _is_one_value(file):
             value = parse_json(stream.read(), file)
@@ -55,11 +56,15 @@ def _records(file: Path) -> Iterator[tuple[str, Any]]:
             return
         for number, line in enumerate(stream, 1):
             if line := line.removeprefix(BOM).rstrip():  # joined files have a mark each
-                yield f"{file}, line {number}", parse_json(line, file, number)
+                try:
+                    value = parse_json(line, file, number)
+                except GeistmedError as error:
+                    value = error
+                yield f"{file}, line {number}", value
 
 
-def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Document]:
-    return read_records(_records(file), settings, task)
+def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Read]:
+    return read_records(read_values(file), settings, task)
 
 
 def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
@@ -67,5 +72,8 @@ def _recognises(file: Path, settings: ReadSettings, task: str | None) -> bool:
 
 
 JSONL = Format(
-    read=_read, suffixes=(".jsonl", ".ndjson", ".json", ".txt", ""), recognises=_recognises
+    read=_read,
+    suffixes=(".jsonl", ".ndjson", ".json", ".txt", ""),
+    recognises=_recognises,
+    writer=WRITER,
 )

@@ -8,6 +8,7 @@ from jinja2 import Environment, StrictUndefined
 
 from geistmed.claims import claim_file, is_model_folder
 from geistmed.data.document import Document
+from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.evaluation.report import figures
 from geistmed.evaluation.report.mistakes import entity_mistakes, label_mistakes
@@ -34,6 +35,7 @@ def write_report(
     predicted: Sequence[Document],
     metrics: Metrics,
 ) -> None:
+    gold, predicted = list(map(trimmed, gold)), list(map(trimmed, predicted))
     has_entities = predicted[0].entities is not None
     has_matrix = has_entities or predicted[0].label is not None
     wrong, mistakes = (

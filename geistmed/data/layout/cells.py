@@ -1,0 +1,69 @@
+"""Values as programs write them into one cell of a table."""
+
+import ast
+import csv
+import json
+import re
+from contextlib import suppress
+from typing import Any
+
+_UNPARSED = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
+_NUMBERS = re.compile(r"(?:[\d.]+|True|False)(?:\s+(?:[\d.]+|True|False))+")
+
+# Where a spreadsheet would begin a formula. Set to German, it starts a new cell at a semicolon or
+# a line break in spite of the quotes. There, a dash that only begins a list is left alone.
+_FORMULA = r"""[\s"]*(?:[=@]|[+-](?![\d.,]*\Z))"""
+_LATER_FORMULA = r"""[ "]*(?:[=@]|[+-]\S{0,99}[(|])"""
+_ESCAPE_AT = re.compile(rf"\A(?='*{_FORMULA})|(?<=[;\t\r\n])(?='*{_LATER_FORMULA})")
+_ESCAPES = re.compile(rf"\A'(?='*{_FORMULA})|(?<=[;\t\r\n])'(?='*{_LATER_FORMULA})")
+
+
+def escape_formulas(cell: str) -> str:
+    return _ESCAPE_AT.sub("'", cell)
+
+
+def unescape_formulas(cell: str) -> str:
+    return _ESCAPES.sub("", cell) if "'" in cell else cell
+
+
+def as_string(value: Any) -> str:
+    """A number reads as it was typed: 3 is "3", also where it was stored as 3.0."""
+    if value is None or value != value:  # NaN is how pandas writes an empty cell
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def as_structure(value: Any) -> Any:
+    """A list or an object that was written as JSON or by Python. Anything else stays."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(*_UNPARSED):
+            return json.loads(value)
+        with suppress(*_UNPARSED):
+            return json.loads(json.dumps(ast.literal_eval(value.strip())))
+    return value
+
+
+def as_items(value: Any, bare: bool) -> Any:
+    """A flat list as JSON, Python, NumPy or PostgreSQL writes it, or an object. Else `value`.
+
+    `bare` also takes `[a, b]`, which could as well be one name.
+    """
+    cell = value.strip() if isinstance(value, str) else ""
+    if (brackets := cell[:1] + cell[-1:]) not in ("[]", "{}", "()"):
+        return value
+    inner = cell[1:-1].strip()
+    # Not Python's own parser, which joins NumPy's `['a' 'b']` into one string.
+    if re.fullmatch(r"(?:(?:np\.str_\()?Q\)?[\s,]*)+", _QUOTED.sub("Q", inner)) and inner != "Q":
+        with suppress(*_UNPARSED):
+            return [as_structure(f"[{item}]")[0] for item in _QUOTED.findall(inner)]
+    if (parsed := as_structure(cell)) is not cell:
+        return parsed
+    if brackets == "[]" and _NUMBERS.fullmatch(inner):
+        return as_structure(f"[{','.join(inner.split())}]")
+    if brackets == "{}" or (bare and (brackets == "[]" or not inner)):
+        lines = [" ".join(inner.splitlines())]
+        return next(csv.reader(lines, escapechar="\\", skipinitialspace=True))
+    return value
