@@ -32,6 +32,7 @@ _PUBLIC = {
     "errors": ["GeistmedError"],
     "data.document": ["Document", "Entity"],
     "data.reading": ["read_documents", "ReadSettings"],
+    "corpus.anonymizer": ["Anonymizer"],
     "corpus.rules": ["Cleaner"],
     "training.masking": ["WholeWordMaskingCollator"],
     "prediction.predictor": ["Predictor"],

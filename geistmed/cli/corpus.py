@@ -1,6 +1,6 @@
 """`corpus`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Context, Option, Typer
 
@@ -109,6 +109,28 @@ def anonymize(
     keep_labels: Annotated[
         bool, Option("--keep-labels", help="Copy the documents' class labels, unchecked.")
     ] = False,
+    replace: Annotated[
+        str, Option(help="labels, or surrogates: made-up names and numbers, and shifted dates.")
+    ] = "labels",
+    key: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A secret that makes runs repeat. It is made where absent."),
+    ] = None,
+    group_column: options.GroupColumn = None,
+    known: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A table of each patient's names, dates and numbers."),
+    ] = None,
+    found: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Write the originals with the findings as spans, to correct."),
+    ] = None,
+    use_spans: Annotated[
+        bool, Option("--use-spans", help="Replace the input's own spans, and apply no patterns.")
+    ] = False,
+    gold: Annotated[
+        str | None, Option(metavar="DATA", help="Texts with marked identifiers: report what stays.")
+    ] = None,
     device: options.Device = "auto",
     max_length: Annotated[
         int | None, Option(help="The most tokens that the model reads at once.")
@@ -129,4 +151,24 @@ def anonymize(
     output.table(("replaced", "count"), list(result.replaced.items()))
     if result.review:
         output.say(f"Listed them in {result.review}, which holds the identifiers.")
+    if found:
+        output.say(f"Marked them in {found}, which holds the originals.")
+    if result.gold:
+        _show_leaks(result.gold)
     output.say("This guarantees nothing: have people check the result.")
+
+
+def _show_leaks(leaks: Any) -> None:
+    for title, rows in (("kind", leaks.by_kind), ("gold document", leaks.by_document)):
+        output.table(
+            (title, "spans", "stayed, whole or in part", "characters that stayed"),
+            (
+                (x, own.spans, own.spans_stayed, f"{own.share_stayed:.1%}")
+                for x, own in rows.items()
+            ),
+        )
+    output.say(
+        f"Of {leaks.spans:,} marked spans, {leaks.spans_stayed:,} stayed whole or in part, with "
+        f"{leaks.share_stayed:.1%} of the marked characters. "
+        f"{leaks.share_other_replaced:.2%} of the other text was replaced."
+    )

@@ -105,6 +105,7 @@ class Training(Computing):
     overwrite: Overwrite = False
 
 
+GroupColumn = Annotated[str | None, reading("The column that says which patient a text is of.")]
 ReportTo = Annotated[
     str | None, training("Log the loss to tensorboard, mlflow, wandb or the like.")
 ]

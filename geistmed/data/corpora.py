@@ -24,8 +24,12 @@ def corpus_paths(corpus: Sequence[PathLike]) -> list[Path]:
     return input_paths(*corpus)
 
 
-def read_all(corpus: Sequence[PathLike], settings: ReadSettings, title: str) -> Iterator[Document]:
-    own = (_read_some(source, settings, alone=len(corpus) == 1) for source in corpus)
+def read_all(
+    corpus: Sequence[PathLike], settings: ReadSettings, title: str, whole: bool = False
+) -> Iterator[Document]:
+    """Several files by name are letters, as a shell's `*` gives them. With `whole`, so is one."""
+    alone = not whole and sum(Path(source).is_file() for source in corpus) < 2
+    own = (_read_some(source, settings, alone) for source in corpus)
     return progress.track(chain.from_iterable(own), title)
 
 

@@ -1,14 +1,22 @@
-"""Common German names, from Faker."""
+"""Common German names of people and towns, from Faker."""
 
 from functools import cache
+
+# Towns that are ordinary words too.
+_WORDS = {"Essen", "Lage", "Hof", "Burg", "Regen", "Norden", "Brand", "Zug", "Bad", "Sankt", "Neu"}
+
+
+@cache
+def given_names(gender: str) -> frozenset[str]:
+    from faker.providers.person import de_AT, de_CH, de_DE
+
+    own = (getattr(x.Provider, f"first_names_{gender}") for x in (de_AT, de_CH, de_DE))
+    return frozenset(name for names in own for name in names if name.isalpha())
 
 
 @cache
 def first_names() -> frozenset[str]:
-    from faker.providers.person import de_AT, de_CH, de_DE
-
-    own = (name for x in (de_AT, de_CH, de_DE) for name in x.Provider.first_names)
-    return frozenset(name for name in own if name.isalpha())
+    return given_names("female") | given_names("male")
 
 
 @cache
@@ -16,3 +24,11 @@ def surnames() -> frozenset[str]:
     from faker.providers.person import de_DE
 
     return frozenset(name for name in de_DE.Provider.last_names if name.isalpha())
+
+
+@cache
+def cities() -> frozenset[str]:
+    from faker.providers.address import de_AT, de_DE
+
+    own = (name.split()[0] for x in (de_AT, de_DE) for name in x.Provider.cities)
+    return frozenset(name for name in own if name.isalpha() and name.istitle()) - _WORDS

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from geistmed.data.layout.columns import is_header
+from geistmed.data.formats import ReadSettings
+from geistmed.data.layout.columns import fold, is_header
 from geistmed.errors import GeistmedError
 
 SEPARATORS = "\t;|,"
@@ -55,11 +56,17 @@ class Table:
     spaced: float  # the share of separators with a space after them, as prose has
 
 
-def _from_header(text: str, separators: str) -> tuple[str, str] | None:
+def _from_header(text: str, separators: str, named: str | None) -> tuple[str, str] | None:
     """The text from a header of known names on, and the separator that it shows."""
+
+    def is_known(row: list[str]) -> bool:
+        return is_header(row) or bool(
+            named and not named.isdecimal() and fold(named) in map(fold, row)
+        )
+
     for line in islice(re.finditer(r"[^\r\n]+", text), MAX_TITLE_ROWS):
         splits = {x: [cell.strip(" \"'") for cell in line[0].split(x)] for x in separators}
-        if headers := [x for x, row in splits.items() if len(row) > 1 and is_header(row)]:
+        if headers := [x for x, row in splits.items() if len(row) > 1 and is_known(row)]:
             return text[line.start() :], max(headers, key=lambda x: len(splits[x]))
     return None
 
@@ -98,14 +105,14 @@ def find_quote(text: str, separator: str) -> str | None:
     return '"' if is_needed and all(double) and len(double) == len(plain) else None
 
 
-def find_table(text: str, separators: str = SEPARATORS) -> Table | None:
+def find_table(text: str, separators: str = SEPARATORS, named: str | None = None) -> Table | None:
     """The reading of `text` as a table of several columns, whether or not it is one."""
     text = text[:JUDGED]
     first = re.match(r"\s*([^\r\n]*)", text)
     assert first is not None  # it matches the empty string
     if is_header([first[1].strip('"')]):
         return None
-    if header := _from_header(text, separators):
+    if header := _from_header(text, separators, named):
         text, separators = header
     if not (separators := "".join(one for one in separators if one in text)):
         return None
@@ -136,11 +143,12 @@ def is_table(table: Table) -> bool:
     return table.has_header or (table.fit > 0.7 and (table.spaced < 0.5 or has_names))
 
 
-def find_dialect(text: str, given: str | None) -> Dialect:
+def find_dialect(text: str, settings: ReadSettings) -> Dialect:
+    given = settings.delimiter
     separator = {"tab": "\t", "\\t": "\t", "none": ONE_COLUMN}.get((given or "").lower(), given)
     if separator is not None and len(separator) != 1:
         raise GeistmedError(f"--delimiter takes one character, tab or none, and not '{given}'.")
-    table = find_table(text, separator or SEPARATORS)
+    table = find_table(text, separator or SEPARATORS, settings.text_column)
     if table and (separator or is_table(table)):
         return table.dialect
     separator = separator or ONE_COLUMN

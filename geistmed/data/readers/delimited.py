@@ -31,8 +31,8 @@ OWN_SUFFIXES = (".csv", ".tsv", ".tab")
 _SEPARATED = re.compile(r"[\t;|,]\S")
 
 
-def _dialect(file: Path, given: str | None) -> Dialect:
-    dialect = find_dialect(text := head(file), given)
+def _dialect(file: Path, settings: ReadSettings) -> Dialect:
+    dialect = find_dialect(text := head(file), settings)
     if dialect.quote or '"' in text[:JUDGED]:
         return dialect
     # Some writers quote between tabs and some do not, and the top has not shown which.
@@ -43,7 +43,7 @@ def _dialect(file: Path, given: str | None) -> Dialect:
 
 def read_rows(file: Path, settings: ReadSettings) -> Iterator[tuple[int, list[str]]]:
     """With the line that each starts on."""
-    dialect = _dialect(file, settings.delimiter)
+    dialect = _dialect(file, settings)
     with open_text(file, newline="") as stream:
         reader, line = dialect.reader(line.removeprefix(BOM) for line in stream), 1
         try:

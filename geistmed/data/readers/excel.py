@@ -66,9 +66,9 @@ def _load(file: Path) -> tuple[str, list[list[str]]]:
             return sheet.title, list(_rows(sheet))
 
 
-def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Read]:
+def read_sheet(file: Path) -> tuple[str, list[list[str]]]:
     try:
-        title, rows = _load(file)
+        return _load(file)
     except (GeistmedError, PermissionError):
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
@@ -76,6 +76,10 @@ def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Read
             f"{file} is damaged, has a password or is no workbook ({error}). "
             "Save it again as .xlsx or .csv."
         ) from error
+
+
+def _read(file: Path, settings: ReadSettings, task: str | None) -> Iterator[Read]:
+    title, rows = read_sheet(file)
     width = max(map(len, rows), default=0)
     padded = (row + [""] * (width - len(row)) for row in rows)
     return read_table(enumerate(padded, 1), settings, task, f"{file}, sheet '{title}'", "row")

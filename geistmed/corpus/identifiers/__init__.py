@@ -1,0 +1,1 @@
+"""Finding what identifies a person, and replacing it."""
