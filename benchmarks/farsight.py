@@ -27,8 +27,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a farsight model, of which only the config is read")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--layers", type=int, help="fewer, with the same share of far heads")
     options = parser.parse_args(arguments)
     config = transformers.AutoConfig.from_pretrained(options.model)
+    if layers := options.layers:
+        count = round(sum(map(len, config.far_heads)) * layers / config.num_hidden_layers)
+        config.far_heads = [list(range(len(range(x, count, layers)))) for x in range(layers)]
+        config.num_hidden_layers = layers
     length, size = config.max_position_embeddings, config.attention_window
     # With its attention dropout, the source would leave the fused kernel and be slower.
     stock = bert_settings(config) | {"attention_probs_dropout_prob": 0.0}

@@ -4,7 +4,6 @@ import argparse
 import logging
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import geistmed
-from benchmarks.measure import describe_machine
+from benchmarks.measure import describe_machine, python_memory
 from geistmed.claims import claiming
 from geistmed.data.formats import WriteSettings
 from geistmed.data.writing import Output
@@ -26,15 +25,6 @@ def seconds(work: Callable[[], object]) -> float:
     started = time.process_time()
     work()
     return time.process_time() - started
-
-
-def peak(work: Callable[[], object]) -> float:
-    """In MB of Python's own objects, which is where documents would pile up."""
-    tracemalloc.start()
-    work()
-    size = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return size / 1e6
 
 
 @claiming()
@@ -68,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             out = Path(scratch, "predicted.csv")
             files = (Path(scratch, f"jsonl-{count}.jsonl") for count in counts)
             runs = (geistmed.PredictSettings(options.model, file, out) for file in files)
-            _, few, many = (peak(partial(geistmed.predict, run)) for run in runs)
+            _, few, many = (python_memory(partial(geistmed.predict, run)) for run in runs)
             print(f"\n`predict` to CSV peaks at {few:.1f} MB, and at {many:.1f} MB.")
 
 

@@ -1,12 +1,14 @@
 """Checks and benchmarks for a GPU. It needs no network; with --tiny it runs on a CPU in seconds."""
 
 import argparse
-import copy
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,25 +21,40 @@ from benchmarks.measure import best_times
 from geistmed.runtime.hardware import Hardware
 
 RIVALS = ("stock Longformer", "source, full attention", "limit")
+FLEX = ", flex"
 TINY = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "vocab_size": 100}
 # bf16 keeps 8 bits of each number. A wrong mask or kernel is off by far more than this.
 TOLERANCE = 0.05
+
+
+def names(device: str) -> list[str]:
+    """A CPU has no backward pass for `flex_attention`. The tests check its forward pass there."""
+    return [*OURS, *(name + FLEX for name in OURS if device == "cuda")]
 
 
 def relative(actual: torch.Tensor, exact: torch.Tensor) -> float:
     return float((actual.float() - exact).norm() / exact.norm())
 
 
+def flex(make: Callable[[str], Any], name: str) -> Any:
+    """The model of that name, which may end in `FLEX`."""
+    model = make(name.removesuffix(FLEX))
+    if name.endswith(FLEX):
+        model.set_attn_implementation("flex_attention")
+    return model
+
+
 def check_precision(make: Callable[[str], Any], device: str, length: int) -> None:
     """bf16 on the device against fp32 on the CPU, on a batch of long and short documents."""
     lengths = torch.tensor([length, length * 2 // 3 + 1, 300, 7])
     real = torch.arange(length) < lengths[:, None]
-    for name in OURS:
-        exact = make(name)
+    for name in names(device):
+        exact = make(name.removesuffix(FLEX))
         with torch.no_grad():  # so that no path is switched off by a weight of zero
             for parameter in exact.parameters():
                 parameter += 0.01 * torch.randn_like(parameter)
-        half = copy.deepcopy(exact).to(device)
+        half = flex(make, name).to(device)
+        half.load_state_dict(exact.state_dict())
         ids = torch.randint(5, exact.config.vocab_size, real.shape)
         direction = torch.randn(*real.shape, exact.config.hidden_size)
         results = []
@@ -55,11 +72,11 @@ def check_precision(make: Callable[[str], Any], device: str, length: int) -> Non
 
 def check_training(make: Callable[[str], Any], device: str, length: int) -> None:
     """`pretrain` itself, on documents that repeat a few words, which is quickly learned."""
-    names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcde"]
-    backend = Tokenizer(models.WordPiece({x: i for i, x in enumerate(names)}, unk_token="[UNK]"))
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcde"]
+    backend = Tokenizer(models.WordPiece({x: i for i, x in enumerate(words)}, unk_token="[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
-    roles = {f"{name[1:-1].lower()}_token": name for name in names[:5]}
+    roles = {f"{name[1:-1].lower()}_token": name for name in words[:5]}
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **roles)
     for name in OURS:
         with tempfile.TemporaryDirectory() as scratch:
@@ -98,11 +115,12 @@ def timed_step(model: Any, inputs: dict[str, torch.Tensor], train: bool, device:
 
 
 def benchmark(make: Callable[[str], Any], device: str, length: int, rounds: int) -> None:
-    print(f"\n| 1 x {length:,} | model | ms | x our Longformer | peak MB |\n|---|---|---|---|---|")
+    print(f"\n| 1 x {length:,} | model | ms | x as fast as stock Longformer | peak MB |")
+    print("|---" * 5 + "|")
     for train in (False, True):
         seconds: dict[str, float] = {}
-        for name in (*OURS, *RIVALS):
-            model = make(name).to(device).train(train)
+        for name in (*RIVALS, *names(device)):
+            model = flex(make, name).to(device).train(train)
             inputs = {"input_ids": torch.randint(5, 100, (1, length), device=device)}
             if "Longformer" in name:
                 inputs["global_attention_mask"] = torch.eye(1, length, device=device).long()
@@ -117,14 +135,18 @@ def benchmark(make: Callable[[str], Any], device: str, length: int, rounds: int)
                 print(f"| {task} | {name} | out of memory | | |")
                 continue
             peak = f"{torch.cuda.max_memory_allocated() / 1e6:.0f}" if device == "cuda" else ""
-            ratio = seconds[name] / seconds.get(OURS[0], float("nan"))
+            ratio = seconds.get(RIVALS[0], float("nan")) / seconds[name]
             print(f"| {task} | {name} | {seconds[name] * 1e3:.1f} | {ratio:.2f} | {peak} |")
 
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true")
-    tiny, started = parser.parse_args(arguments).tiny, time.monotonic()
+    parser.add_argument(
+        "--out", type=Path, default="gpu-figures.md", help="gets all that is printed"
+    )
+    options = parser.parse_args(arguments)
+    tiny, started = options.tiny, time.monotonic()
     if not (tiny or torch.cuda.is_available()):
         parser.error("PyTorch finds no GPU. To try the command on a CPU, pass --tiny.")
     device, length = "cuda" if torch.cuda.is_available() else "cpu", 1024 if tiny else 8192
@@ -133,11 +155,17 @@ def main(arguments: list[str] | None = None) -> None:
     deep = partial(build, length=length, layers=1 if tiny else 12, **sizes)
 
     torch.manual_seed(0)
-    print(f"{Hardware.choose(device).describe()}, torch {torch.__version__}")
-    check_precision(shallow, device, min(length, 2048))
-    check_training(deep, device, length)
-    benchmark(deep, device, length, 1 if tiny else 10)
-    print(f"\nPassed in {time.monotonic() - started:.0f} seconds.")
+    with options.out.open("w", encoding="utf-8", buffering=1) as file:
+        shown = sys.stdout
+        both: Any = SimpleNamespace(
+            write=lambda x: file.write(x) and shown.write(x), flush=shown.flush
+        )
+        with redirect_stdout(both):
+            print(f"{Hardware.choose(device).describe()}, torch {torch.__version__}")
+            check_training(deep, device, length)
+            check_precision(shallow, device, min(length, 2048))
+            benchmark(deep, device, length, 1 if tiny else 10)
+            print(f"\nPassed in {time.monotonic() - started:.0f} seconds.")
 
 
 if __name__ == "__main__":

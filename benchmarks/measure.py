@@ -3,6 +3,7 @@
 import os
 import platform
 import time
+import tracemalloc
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from statistics import median
@@ -48,3 +49,12 @@ def working_memory(run: Callable[[], object]) -> float:
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())
     return max(accumulate(event.nbytes() for event in events)) / 1e6
+
+
+def python_memory(run: Callable[[], object]) -> float:
+    """The peak, in MB, of what Python and NumPy allocate, which is where documents pile up."""
+    tracemalloc.start()
+    run()
+    size = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return size / 1e6

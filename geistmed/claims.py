@@ -14,7 +14,7 @@ from geistmed.processes import process_rank
 
 LOCK = ".geistmed-lock"
 MODEL_SIGNS = ("geistmed.json", "model*.safetensors", "pytorch_model*.bin")
-MODEL_ENDINGS = (".json", ".safetensors", ".bin", ".py", ".txt", ".model", ".md", ".png")
+MODEL_ENDINGS = (".json", ".safetensors", ".bin", ".py", ".txt", ".model", ".md", ".png", ".onnx")
 
 _held: ContextVar[ExitStack] = ContextVar("claims")
 

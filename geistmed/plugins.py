@@ -31,6 +31,8 @@ BUILT_IN = {
         "classify": "geistmed.tasks.classify:CLASSIFY",
         "multilabel": "geistmed.tasks.multilabel:MULTILABEL",
         "nli": "geistmed.tasks.classify:NLI",
+        "coding": "geistmed.tasks.coding:CODING",
+        "spans": "geistmed.tasks.spans:SPANS",
     },
     # A file goes to the first format that recognises it.
     "formats": {
@@ -56,6 +58,7 @@ BUILT_IN = {
 # Names that the first release did not have. A plugin may have had one first, and so it wins.
 YIELDING = {
     ("architectures", "farsight"),
+    *(("tasks", name) for name in ("coding", "spans")),
     *(("formats", name) for name in ("docx", "pdf", "label-studio", "conllu")),
 }
 BASES = {

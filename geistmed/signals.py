@@ -23,6 +23,12 @@ def stop_is_asked() -> bool:
     return bool(_received)
 
 
+def stop_if_signalled() -> None:
+    """For long work that has nothing to save."""
+    if _received:
+        raise KeyboardInterrupt
+
+
 @contextmanager
 def _handled(handler: Callable[[int, Any], None], *numbers: int) -> Iterator[None]:
     is_main = threading.current_thread() is threading.main_thread()  # no other gets signals

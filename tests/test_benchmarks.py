@@ -1,10 +1,11 @@
-from benchmarks import farsight, gpu, two_facts
+from benchmarks import codes, farsight, gpu, two_facts
 from tests.modeling.models import config
 
 
-def test_the_gpu_command_runs_at_a_tiny_size(capsys):
-    gpu.main(["--tiny"])
+def test_the_gpu_command_runs_at_a_tiny_size(capsys, tmp_path):
+    gpu.main(["--tiny", "--out", str(tmp_path / "figures.md")])
     printed = capsys.readouterr().out
+    assert printed == (tmp_path / "figures.md").read_text("utf-8")
     assert printed.count("bf16 against fp32") == 3
     assert printed.count("LoRA True") == 3
     assert "| training step | stock Longformer |" in printed
@@ -22,3 +23,8 @@ def test_only_far_heads_join_two_facts_from_different_windows():
     task = {"window": 16, "gap": 48, "steps": 300, "seed": 0}
     assert two_facts.accuracy(True, **task) > 0.9
     assert abs(two_facts.accuracy(False, **task) - 0.5) < 0.08
+
+
+def test_the_memory_of_codes_is_measured(capsys):
+    codes.main(["--codes", "12", "--tokens", "300", "--documents", "9"])
+    assert "| scoring 9 documents |" in capsys.readouterr().out

@@ -13,6 +13,7 @@ from geistmed.cli.app import app
 from geistmed.demo.examples import read_letters
 from scripts import reference
 from tests import tiny
+from tests.finetuning import toy
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,8 +33,23 @@ def desk(tmp_path_factory):
     (folder / "letters").mkdir()
     for letter in letters[:12]:
         (folder / "letters" / f"{letter.id}.txt").write_text(letter.text, "utf-8")
+    (folder / "annotated").mkdir()
+    for number in range(4):
+        (folder / "annotated" / f"{number}.txt").write_text(
+            f"Keine Fraktur, aber Übelkeit {number}.", "utf-8"
+        )
+        marks = "T1\tDiagnose 6 13\tFraktur\nA1\tNegated T1\nT2\tDiagnose 20 28\tÜbelkeit\n"
+        (folder / "annotated" / f"{number}.ann").write_text(marks, "utf-8")
+    for name in ("train", "test"):
+        toy.write(folder, "multilabel", f"coded-{name}", 20)
+    (folder / "visits.csv").write_text(
+        "patient,text\n7,Frau Berg kam am 3.4.2024 zu uns.\n", "utf-8"
+    )
+    (folder / "patients.csv").write_text("patient,name\n7,Anna Berg\n", "utf-8")
     # A folder goes before a Hub id of the same name.
-    source = tiny.save_source(folder / "deepset" / "gbert-base", max_position_embeddings=512)
+    source = tiny.save_source(
+        folder / "deepset" / "gbert-base", max_position_embeddings=512, num_hidden_layers=1
+    )
     long = geistmed.convert(geistmed.ConvertSettings(source, folder / "gbert-long")).out
     geistmed.finetune(
         geistmed.FinetuneSettings(

@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from sklearn.metrics import f1_score
-from sklearn.preprocessing import MultiLabelBinarizer
 
-from benchmarks.experiments import coding, context, entities, germeval, pooling
-from benchmarks.experiments.difference import f1_difference
+from benchmarks.experiments import coding, context, entities, germeval, pooling, precision, spans
 from geistmed import Document, Entity, WholeWordMaskingCollator
 from geistmed.finetuning.finetune_job import FinetuneJob
 from geistmed.tasks.encoding import DocumentEncoder
@@ -115,31 +112,37 @@ def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
     rng, summaries = random.Random(0), folder(tmp_path, "clef-icd10")
     codes = {"007": ["II", "C00-C97"], "null": ["IX", "I10-I15"], "NA": ["X"]}
     rows = [toy.row("multilabel", rng, 40) for _ in range(50)]
+    rows = [row | {"text": row["text"].replace(" oder ", "\n")} for row in rows]
     rows = [row | {"labels": [c for x in row["labels"] for c in codes[x]]} for row in rows]
     tiny.write_jsonl(summaries / "train.jsonl", rows[:40])
     tiny.write_jsonl(summaries / "dev.jsonl", rows[35:])
     assert len(coding.choose_documents(summaries, full=False)[1]) == 10
-    figures, _ = run(coding)
-    assert list(figures) == ["tf-idf", "cut", "longformer"]
+    figures, table = run(coding, "--seeds", "0")
+    assert list(figures) == ["baseline-0", "coding-0", "multilabel-0", "evidence"]
+    before, without, control = figures.pop("evidence")["means"]
+    assert without < min(before, control)
+    assert table.count(" to ") == 2
     assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
-    assert figures["tf-idf"]["test"]["f1"] > 0.9
+    assert figures["baseline-0"]["test"]["f1"] > 0.9
     scores = run(pooling)[0]["frozen"]["scores"]
     assert len({tuple(scores[name]) for name in ("first", "mean", "max")}) == 3
 
 
-def test_a_difference_of_f1_is_scikit_learns_and_is_paired():
-    rng = random.Random(0)
-    gold, one, other = (
-        [Document("", "", labels=tuple(rng.sample("abcd", rng.randint(0, 3)))) for _ in range(30)]
-        for _ in range(3)
-    )
-    binarize = MultiLabelBinarizer(classes=list("abcd")).fit_transform
-    true, *guessed = (binarize([x.labels for x in side]) for side in (gold, one, other))
-    above, below = (f1_score(true, side, average="micro") for side in guessed)
-    found = f1_difference(gold, one, other)
-    assert found["f1"] == pytest.approx(above - below)
-    assert found["intervals"]["f1"][0] < found["f1"] < found["intervals"]["f1"][1]
-    assert f1_difference(gold, one, one)["intervals"]["f1"] == [0, 0]
+def test_spans_are_scored_on_negation_and_on_both_levels(run, tmp_path, source):
+    write_germeval(tmp_path)
+    for file in (tmp_path / "germeval2014").glob("*.tsv"):
+        file.write_text(file.read_text("utf-8").replace("B-PER\tO", "B-PER\tB-LOC"), "utf-8")
+    span = {"start": 0, "end": 4, "label": "Finding"}
+    rows = [
+        {"text": f"Knie {n}", "entities": [span | {"attributes": {"negated": n > 3}}]}
+        for n in range(8)
+    ]
+    for name in ("train", "test"):
+        (tmp_path / "negex").mkdir(exist_ok=True)
+        tiny.write_jsonl(tmp_path / "negex" / f"{name}.jsonl", rows)
+    table = run(spans, "--english", str(source), "--seeds", "0")[1]
+    assert all(f"| F1 of {name} |" in table for name in ("negated", "the inner level"))
+    assert list(run(precision, "--sentences", "6", "--seeds", "0")[0]) == ["fp32-0", "bf16-0"]
 
 
 def test_context_compares_all_ways_on_the_same_masks(run, tmp_path):

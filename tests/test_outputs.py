@@ -30,6 +30,7 @@ FOLDERS = {
     "finetune": f"finetune {TUNE} --out OUT",
     "seeds": f"finetune {TUNE} --seeds 2 --out OUT",
     "search": f"search {TUNE} --trials 1 --out OUT",
+    "baseline": "baseline --task multilabel --train coded.jsonl --out OUT",
 }
 FILES = {
     "predict": ("predict model in --out OUT", "out.jsonl"),
@@ -54,6 +55,7 @@ def desk(tmp_path_factory):
     data = toy.write(folder / "in", "ner", "data", 12)
     rows = [json.loads(line) for line in data.read_text().splitlines()]
     tiny.write_jsonl(data, [row | {"text": row["text"] + " Hb am 3.4.2024"} for row in rows])
+    tiny.write_jsonl(folder / "coded.jsonl", [{"text": "Knie", "labels": ["M17"]}] * 3)
     toy.train(toy.long_source(scratch), "ner", folder, "model", train=data)
     return folder
 

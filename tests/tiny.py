@@ -136,3 +136,18 @@ def torchrun(*arguments):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def run_without(code, *modules):
+    """Run Python where these modules cannot be imported, and return its stdout."""
+    refuse = f"""
+import sys
+class Absent:
+    def find_spec(self, name, *_):
+        if name in {modules!r}:
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent())
+"""
+    done = subprocess.run([sys.executable, "-c", refuse + code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -8,10 +8,11 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks.measure import describe_machine
-from geistmed import Document, cli
+from geistmed import Document, cli, plugins
 from geistmed.outputs import staged_file
 
 Figures = dict[str, Any]
@@ -51,15 +52,25 @@ def last_step(model: Path) -> Figures:
 
 def describe_training(model: Path) -> str:
     step = last_step(model)
-    epochs = f"{step['settings']['epochs']} epochs, " if "epochs" in step["settings"] else ""
-    steps, minutes = step["settings"]["steps"], step["seconds"] / 60
-    return f"{epochs}{steps:,} steps, {minutes:.0f} min on {step['hardware']}"
+    counts = [f"{step['settings'][x]:,} {x}" for x in ("epochs", "steps") if x in step["settings"]]
+    return ", ".join([*counts, f"{step['seconds'] / 60:.1f} min on {step['hardware']}"])
 
 
 def percent(metrics: Figures, name: str = "f1") -> str:
     bounds = metrics.get("intervals", {}).get(name)
     interval = f" ({100 * bounds[0]:.1f} to {100 * bounds[1]:.1f})" if bounds else ""
     return f"{100 * metrics[name]:.1f}{interval}"
+
+
+def gain(task: str, gold: Path, other: Path, own: Path) -> str:
+    """The F1 of `own` minus that of `other`, with its paired interval."""
+    [found] = geistmed("compare", gold, other, own, "--task", task)["differences"]
+    return percent({"f1": found["f1"], "intervals": {"f1": found["interval"]}})
+
+
+def mean_and_each(scores: Iterable[float]) -> str:
+    each = [100 * score for score in scores]
+    return f"{fmean(each):.1f} ({', '.join(f'{x:.1f}' for x in each)})"
 
 
 class Bench:
@@ -87,9 +98,9 @@ class Bench:
             self._write()
 
     def model(self, family: str, calibrate: Path | None = None) -> Path | str:
-        """The source itself, or its conversion to a family."""
-        if family == "source":
-            return self.source
+        """The source itself, its conversion to a family, or another model by its name."""
+        if family not in plugins.find("architectures"):
+            return self.source if family == "source" else family
         out = self.folder / f"{'calibrated' if calibrate else 'converted'}-{family}"
         if not (out / "config.json").exists():
             corpus = ("--calibrate", calibrate) if calibrate else ()
@@ -102,6 +113,10 @@ class Bench:
             start = "--resume" if any(out.glob("checkpoint-*")) else "--overwrite"
             geistmed(command, self.model(family), *arguments, "--out", out, start)
         return out
+
+    def runs(self, way: str) -> list[str]:
+        """Those that are finished, for a way that has one for each seed."""
+        return sorted(name for name in self.figures if name.rpartition("-")[0] == way)
 
     def report(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Print a table of all that is finished, also by earlier runs."""

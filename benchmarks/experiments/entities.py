@@ -5,18 +5,17 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import fmean
 
 from benchmarks.experiments.bench import (
     Bench,
     Figures,
     describe_training,
+    gain,
     geistmed,
+    mean_and_each,
     parser,
-    percent,
     write_documents,
 )
-from benchmarks.experiments.difference import f1_difference
 from geistmed import Document, read_documents
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
@@ -27,6 +26,7 @@ WAYS: dict[str, tuple[str, list[str], list[str]]] = {
     "cut": ("source", [], ["--truncate"]),
     "windows": ("source", [], []),
     "farsight": ("farsight", [], []),
+    "spans": ("source", ["--task", "spans"], []),
     "longformer": ("longformer", [], []),
     "nystromformer": ("nystromformer", [], []),
     "longformer-lora": ("longformer", ["--lora"], []),
@@ -79,21 +79,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
         bench.measure(f"{way}-{seed}", partial(measure, bench, data, encoder, way, seed))
 
     def row(way: str, runs: list[str]) -> list[str]:
-        cells = [way]
-        for part in ("all", "late"):
-            scores = [100 * bench.figures[run][part]["f1"] for run in runs]
-            cells.append(f"{fmean(scores):.1f} ({', '.join(f'{x:.1f}' for x in scores)})")
-        pairs = [(run, run.replace(way, BASELINE)) for run in runs]
-        pairs = [pair for pair in pairs if way != BASELINE and pair[1] in bench.figures]
-        sides = ([_read(bench.folder / f"{run}.jsonl") for run in pair] for pair in pairs)
-        gains = (percent(f1_difference(_read(data / "test.jsonl"), *own)) for own in sides)
-        return [*cells, ", ".join(gains), bench.figures[runs[0]]["training"]]
+        scores = (
+            mean_and_each(bench.figures[x][part]["f1"] for x in runs) for part in ("all", "late")
+        )
+        pairs = [(run.replace(way, BASELINE), run) for run in runs]
+        pairs = [pair for pair in pairs if way != BASELINE and pair[0] in bench.figures]
+        files = ([bench.folder / f"{run}.jsonl" for run in pair] for pair in pairs)
+        gains = (gain("ner", data / "test.jsonl", *own) for own in files)
+        return [way, *scores, ", ".join(gains), bench.figures[runs[0]]["training"]]
 
-    done = {way: sorted(x for x in bench.figures if x.rpartition("-")[0] == way) for way in WAYS}
     after = f"after token {options.window}"
     bench.report(
         ["reads", "mean F1 (each seed's)", after, f"each seed's F1 minus {BASELINE}", "training"],
-        (row(way, runs) for way, runs in done.items() if runs),
+        (row(way, bench.runs(way)) for way in WAYS if bench.runs(way)),
     )
 
 

@@ -27,6 +27,8 @@ TASKS = {
     "classify": "text classifier",
     "multilabel": "multi-label text classifier",
     "nli": "classifier of text pairs",
+    "coding": "coder of documents",
+    "spans": "span extractor",
 }
 TERMS = ("license", "license_name", "license_link", "language")
 
@@ -36,6 +38,8 @@ def render_card(history: History, present: Readme) -> str:
     head = next(ending for ending in HEADS if history.model_class.endswith(ending))
     pipeline, kind = HEADS[head]
     kind = TASKS.get(history.task or "", kind)
+    if history.task == "coding" or history.runtime == "baseline":
+        pipeline = "text-classification"
     body = _templates().get_template("card.md.jinja")
     text = body.render(
         history=history,
@@ -43,6 +47,7 @@ def render_card(history: History, present: Readme) -> str:
         head=head,
         kind=kind,
         own_task=history.task in TASKS,
+        needs_geistmed=bool(history.runtime) or history.task in ("coding", "spans"),
         scored=results.scored_step(history),
         plotted=plot.plotted_step(history),
         citations=citations(history),
@@ -87,9 +92,9 @@ def _metadata(history: History, pipeline: str) -> dict[str, Any]:
         base_model=history.base_model,
         # Not "adapter" after LoRA either, since the repo's own weights are the merged ones.
         base_model_relation="finetune" if history.base_model else None,
-        library_name="transformers",
+        library_name="geistmed" if history.runtime else "transformers",
         pipeline_tag=pipeline,
-        tags=[tag for tag in ("geistmed", *architectures, history.task) if tag],
+        tags=[tag for tag in ("geistmed", *architectures, history.task, history.runtime) if tag],
         datasets=list(dict.fromkeys(one.hub_id for one in trained_on if one.hub_id)) or None,
         model_name=(history.repo_id or history.model_class) if scores else None,
         eval_results=scores or None,

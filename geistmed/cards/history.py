@@ -60,6 +60,8 @@ class Step:
     hardware: str = field(default_factory=describe_cpu)
     date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
     versions: dict[str, str] = field(default_factory=installed_versions)
+    warnings: list[str] = field(default_factory=list)  # reasons not to believe `metrics`
+    folds: dict[str, Any] = field(default_factory=dict)  # each metric's spread in cross-validation
 
 
 @dataclass
@@ -82,6 +84,7 @@ class History:
     language: list[str] = field(default_factory=list)
     model_class: str = ""
     remote_code: bool = False
+    runtime: str | None = None  # "onnx" or "baseline", where transformers does not run it
     task: str | None = None
     parameters: int = 0
     max_length: int = 0

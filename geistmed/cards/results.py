@@ -36,8 +36,15 @@ def _cell(metrics: dict[str, Any], key: str) -> str:
 def score_tables(step: Step) -> list[str]:
     overall = [(metric_name(key), _cell(step.metrics, key)) for key in numbers(step.metrics)]
     tables = [table(("metric", "value"), overall)]
-    if labels := step.metrics.get("per_label"):
-        keys = list(dict.fromkeys(key for own in labels.values() for key in numbers(own)))
-        rows = [[plain(label), *(_cell(own, key) for key in keys)] for label, own in labels.items()]
-        tables.append(table(["label", *map(metric_name, keys)], rows))
+    for kind in ("label", "attribute"):
+        if each := step.metrics.get(f"per_{kind}"):
+            keys = list(dict.fromkeys(key for own in each.values() for key in numbers(own)))
+            rows = [[plain(name), *(_cell(own, key) for key in keys)] for name, own in each.items()]
+            tables.append(table([kind, *map(metric_name, keys)], rows))
+    if step.folds:
+        rows = [
+            [metric_name(x), f"{own['mean']:.3f}", f"{own['std']:.3f}"]
+            for x, own in step.folds.items()
+        ]
+        tables.append(table(("cross-validation on the training data", "mean", "deviation"), rows))
     return tables

@@ -17,11 +17,12 @@ from huggingface_hub.errors import (
 )
 
 from geistmed.checkpoints.hub_errors import describe_failure
+from geistmed.checkpoints.parts import GRAPH, LEXICAL
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
 SMALL_FILES = ["*.json", "*.txt", "*.model", "README.md"]
-WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+WEIGHTS = ["model*.safetensors", "pytorch_model*.bin", f"{GRAPH}*"]  # in order of preference
 FOR_A_COPY = ["*.py", "LICENSE", "adapter/*"]
 
 
@@ -53,7 +54,7 @@ def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
             snapshot = _download(
                 hub_id,
                 revision=revision or None,
-                allow_patterns=[*small, pattern] if weights else small,
+                allow_patterns=[*small, LEXICAL, pattern] if weights else small,
                 ignore_patterns=["checkpoint*/*" if code else "*/*"],
             )
             folder = Path(snapshot)

@@ -1,6 +1,5 @@
 """Configs and weights."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import signature
@@ -9,29 +8,21 @@ from typing import Any
 import torch
 import transformers
 
+from geistmed.checkpoints.kinds import read_config_file
 from geistmed.checkpoints.locate import Located
+from geistmed.checkpoints.parts import RUNTIME
 from geistmed.errors import GeistmedError
 from geistmed.modeling.configuration import AUTO_CLASSES, LongConfig
-
-
-def read_config_file(located: Located) -> dict[str, Any]:
-    """`config.json`, with the `model_type` that early checkpoints such as gbert-base lack."""
-    try:
-        settings = json.loads((located.folder / "config.json").read_bytes())
-    except FileNotFoundError:
-        raise GeistmedError(f"{located.name} has no config.json, so it is no model.") from None
-    except ValueError as error:
-        raise GeistmedError(f"{located.name}: config.json is damaged ({error}).") from error
-    if "model_type" not in settings:
-        family = (settings.get("architectures") or ["Bert"])[0].split("For")[0]
-        config_class = getattr(transformers, family.removesuffix("Model") + "Config", None)
-        settings["model_type"] = getattr(config_class, "model_type", family)
-    return settings
 
 
 def load_config(located: Located) -> Any:
     settings = read_config_file(located)
     kind = settings["model_type"]
+    if RUNTIME in settings:
+        raise GeistmedError(
+            f"{located.name} is an export or a baseline, which can only predict. Give a model "
+            "with an encoder's weights."
+        )
     if kind not in transformers.CONFIG_MAPPING:
         raise GeistmedError(
             f"{located.name} is a '{kind}' model. Install the package that provides that kind: "

@@ -2,15 +2,23 @@
 
 import json
 import re
+import shutil
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from geistmed.errors import GeistmedError
 
-REQUIRED = ("config.json", "tokenizer.json", "tokenizer_config.json")
+TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
+LEXICAL = "lexical.safetensors"  # beside an encoder, or as a baseline all there is
+GRAPH, GRAPH_DATA = "model.onnx", "model.onnx.data"  # an export's; the second only past 2 GB
+# The key of `config.json` that marks a folder which torch does not run, and its kinds.
+RUNTIME, ONNX, BASELINE = "geistmed_runtime", "onnx", "baseline"
 OPTIONAL = (
+    LEXICAL,
+    GRAPH_DATA,
     "special_tokens_map.json",
     "adapter/adapter_config.json",
     "adapter/adapter_model.safetensors",
@@ -23,8 +31,9 @@ SIBLING = re.compile(r"^\s*from \.(\w+) import", re.MULTILINE)
 
 def model_files(folder: Path) -> list[str]:
     """The weights, the tokenizer, the modelling code and the adapter, relative to `folder`."""
-    names = [*REQUIRED, *_weights(folder), *_code(folder)]
+    names = ["config.json", *_weights_and_tokenizer(folder), *_code(folder)]
     names += [name for name in (*OPTIONAL, "LICENSE") if (folder / name).is_file()]
+    names = list(dict.fromkeys(names))
     for name in names:
         check_whole(folder / name)
     return names
@@ -43,9 +52,21 @@ def check_whole(file: Path) -> None:
         raise GeistmedError(f"{file} is damaged ({error}).") from error
 
 
+def check_size(folder: Path, sizes: dict[str, int]) -> None:
+    """For files that cannot tell by themselves whether they are whole."""
+    for name, size in sizes.items():
+        if (found := _require(folder / name).stat().st_size) != size:
+            raise GeistmedError(f"{folder / name} is damaged: {found:,} bytes and not {size:,}.")
+
+
+def copy_lexical(source: Path, folder: Path) -> None:
+    if (source / LEXICAL).exists():
+        shutil.copyfile(source / LEXICAL, folder / LEXICAL)
+
+
 def is_weights_or_part(name: str) -> bool:
     """Whether an earlier model's file of this name would be mistaken for part of a new one."""
-    return name in (*OPTIONAL, WEIGHTS, INDEX) or bool(SHARD.fullmatch(name))
+    return name in (*OPTIONAL, WEIGHTS, INDEX, GRAPH) or bool(SHARD.fullmatch(name))
 
 
 def _require(file: Path) -> Path:
@@ -54,20 +75,28 @@ def _require(file: Path) -> Path:
     return file
 
 
-def _values(file: Path, key: str) -> set[str]:
+def _mapping(file: Path, key: str) -> dict[str, Any]:
     check_whole(file)
-    return set(json.loads(file.read_bytes()).get(key, {}).values())
+    return json.loads(file.read_bytes()).get(key, {})
 
 
-def _weights(folder: Path) -> list[str]:
+def _weights_and_tokenizer(folder: Path) -> list[str]:
+    runtime = _mapping(folder / "config.json", RUNTIME)
+    if runtime.get("kind") == BASELINE:
+        return [LEXICAL]
+    if runtime:
+        check_size(folder, runtime["sizes"])
+        return [*TOKENIZER, GRAPH]
     if (folder / WEIGHTS).exists() or not (folder / INDEX).exists():
-        return [WEIGHTS]
-    return [INDEX, *sorted(filter(SHARD.fullmatch, _values(folder / INDEX, "weight_map")))]
+        return [*TOKENIZER, WEIGHTS]
+    shards = set(_mapping(folder / INDEX, "weight_map").values())
+    return [*TOKENIZER, INDEX, *sorted(filter(SHARD.fullmatch, shards))]
 
 
 def _code(folder: Path) -> list[str]:
     """The modules that the config names, and those that they import."""
-    named = {target.partition(".")[0] for target in _values(folder / "config.json", "auto_map")}
+    targets = _mapping(folder / "config.json", "auto_map").values()
+    named = {target.partition(".")[0] for target in targets}
     modules = sorted(filter(str.isidentifier, named))
     for module in modules:  # which grows on the way
         imported = SIBLING.findall(_require(folder / f"{module}.py").read_text("utf-8"))

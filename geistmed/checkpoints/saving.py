@@ -50,7 +50,7 @@ def _task(model_class: str, config: Any) -> str | None:
     if not model_class.endswith("Classification"):
         return None
     named = getattr(config, "finetuning_task", None)
-    if named in plugins.find("tasks") and named not in plugins.BUILT_IN["tasks"]:
+    if named in plugins.find("tasks") and named not in ("ner", "classify", "multilabel", "nli"):
         return named
     if model_class.endswith("ForTokenClassification"):
         tags = config.id2label.values()

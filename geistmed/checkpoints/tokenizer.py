@@ -63,12 +63,12 @@ def with_backend(stock: Any, backend: Tokenizer) -> Any:
 
 def _load_stock(located: Located) -> Any:
     folder, options = located.folder, {}
+    if (folder / "config.json").exists():
+        options["config"] = load_config(located)
     vocabularies = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
     if not any(file for pattern in vocabularies for file in folder.glob(pattern)):
         raise GeistmedError(f"{located.name} has no tokenizer. Save one into that folder.")
-    if (folder / "config.json").exists():
-        options["config"] = load_config(located)
-    elif not (folder / "tokenizer_config.json").exists():
+    if not options and not (folder / "tokenizer_config.json").exists():
         options["tokenizer_type"] = "roberta" if (folder / "merges.txt").exists() else "bert"
     try:
         with quiet_transformers():

@@ -59,20 +59,34 @@ def convert(
 
 
 @app.command()
+@options.sharing(options.Reading)
 def export(
     context: Context,
     model: options.Model,
     out: Out,
+    to: Annotated[
+        str, Option(help="onnx; or stock, for a Longformer that needs no remote code.")
+    ] = "stock",
+    int8: Annotated[
+        bool, Option("--int8", help="For onnx: faster, and a little less exact.")
+    ] = False,
+    check: Annotated[
+        str | None,
+        Option(metavar="DATA", help="Texts on which to compare int8. Else model-written ones."),
+    ] = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Write a Longformer as a stock checkpoint, which needs no remote code."""
+    """Write a model for ONNX Runtime, or a Longformer as a stock checkpoint."""
     from geistmed.conversions.export import ExportSettings, export
 
     result = export(options.settings(ExportSettings, context))
     if json:
         return output.say_json(result)
-    output.say(f"Wrote a stock Longformer to {result.out}.")
-    output.say(f"Largest difference on a long document: {result.max_difference:.1e}")
+    kind = "an ONNX model" if to.lower() == "onnx" else "a stock Longformer"
+    output.say(f"Wrote {kind} to {result.out}.")
+    output.say(f"Largest difference from the model's outputs in fp32: {result.max_difference:.1e}")
+    if result.agreement is not None:
+        output.say(f"In int8, {result.agreement:.1%} of the predictions agree with the model's.")
     for note in result.notes:
         output.say(note)

@@ -20,7 +20,7 @@ def inspect(
     context: Context,
     data: Annotated[str, Argument(help="A file, a folder, a glob, or hf:OWNER/NAME.")],
     task: Annotated[
-        str | None, Option(help="ner, classify, multilabel, nli, or a plugin's task.")
+        str | None, Option(help="The task whose labels every document must have.")
     ] = None,
     out: Annotated[
         str | None, Option(metavar="PATH", help="Write the documents, in any format.")

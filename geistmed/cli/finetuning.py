@@ -1,33 +1,40 @@
-"""`finetune` and `search`."""
+"""`finetune`, `search` and `baseline`."""
 
 from typing import Annotated, Any
 
 from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
-from geistmed.cli.prediction import show_metrics
 from geistmed.cli.publishing import Push, pushing
+from geistmed.cli.results import show_training
 
 app = Typer()
 
 
 Train = Annotated[str, Option(metavar="DATA", help="The labelled data to learn from.")]
+Folds = Annotated[
+    int | None, options.training("Also cross-validate on the training data, in this many folds.")
+]
 
 
-class Finetuning:
+class Splits:
     dev: Annotated[
         str | None, Option(metavar="DATA", help="Validation data. A tenth of --train unless given.")
     ] = None
     test: Annotated[str | None, Option(metavar="DATA", help="Data to score the result on.")] = None
+    min_label_count: Annotated[
+        int, options.training("Learn only labels with this many training examples.")
+    ] = 1
+    group_column: options.GroupColumn = None
+
+
+class Finetuning(Splits):
     epochs: Annotated[int | None, options.training("The most passes over the training data.")] = (
         None
     )
     warmup: Annotated[
         float | None, options.training("The share of steps in which the rate rises.")
     ] = None
-    min_label_count: Annotated[
-        int, options.training("Learn only labels with this many training examples.")
-    ] = 1
     seeds: Annotated[
         int, options.training("Train with this many seeds, for the mean and the spread.")
     ] = 1
@@ -41,6 +48,7 @@ def finetune(
     task: options.Task,
     train: Train,
     out: options.OutFolder,
+    folds: Folds = None,
     push: Push = None,
     report_to: options.ReportTo = None,
     json: options.Json = False,
@@ -97,11 +105,29 @@ def search(
     _show(result)
 
 
+@app.command()
+@options.sharing(Splits, options.Labelled)
+def baseline(
+    context: Context,
+    task: Annotated[str, Option(help="classify or multilabel.")],
+    train: Train,
+    out: options.OutFolder,
+    folds: Folds = None,
+    seed: Annotated[int, options.training("The same seed gives the same splits.")] = 0,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Train TF-IDF with a linear model: the score that an encoder has to beat."""
+    from geistmed.tuning.baseline import BaselineSettings, baseline
+
+    result = baseline(options.settings(BaselineSettings, context))
+    if json:
+        return output.say_json(result)
+    show_training(result)
+    output.say(f"Wrote the baseline to {result.out}.")
+
+
 def _show(result: Any) -> None:
-    if result.scored_on:
-        output.say(f"Scores on the {result.scored_on} data:")
-        show_metrics(result.metrics)
-    if result.scored_on == "validation":
-        output.say("The model was chosen on this data. For scores to report, give --test.")
+    show_training(result)
     seed = f" of seed {result.settings['seed']}" if "seeds" in result.settings else ""
     output.say(f"Wrote the model{seed} to {result.out}.")

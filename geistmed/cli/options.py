@@ -17,7 +17,7 @@ KEYWORD = inspect.Parameter.KEYWORD_ONLY
 Model = Annotated[str, Argument(help="A model folder or a Hub id, as NAME or NAME@REVISION.")]
 Corpus = Annotated[list[str], Argument(help="Files, folders, globs or Hub datasets.")]
 OutFolder = Annotated[str, Option(metavar="DIR", help="The folder to write.")]
-Task = Annotated[str, Option(help="ner, classify, multilabel, nli, or a plugin's task.")]
+Task = Annotated[str, Option(help="ner, spans, classify, multilabel, coding, nli, or a plugin's.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what the output holds.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
@@ -73,7 +73,7 @@ class Writing:
 class Computing:
     device: Device = "auto"
     precision: Annotated[
-        str, Option(help="auto, fp32 or bf16. With auto, a CPU that has bf16 trains in it.")
+        str, Option(help="auto, fp32 or bf16. With auto, a CPU that has bf16 uses it.")
     ] = "auto"
 
 

@@ -1,21 +1,17 @@
-"""`predict`, `evaluate` and `score`."""
+"""`predict`, `evaluate`, `score` and `compare`."""
 
 import sys
-from itertools import cycle
-from typing import Annotated, Any
+from typing import Annotated
 
-from rich.text import Text
 from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
-from geistmed.data.document import Document
+from geistmed.cli.results import show_document, show_metrics
 from geistmed.errors import GeistmedError
 
 app = Typer()
 
-COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
-TOP_LABELS = 10
-
+Gold = Annotated[str, Argument(help="The data with the right labels.")]
 Metric = Annotated[
     str | None, Option(help="A shared task's official metric: germeval2014 or germeval2018.")
 ]
@@ -37,6 +33,12 @@ def predict(
     skip_bad: Annotated[
         bool, Option("--skip-bad", help="Go past documents that cannot be read, and list them.")
     ] = False,
+    keep_spans: Annotated[
+        bool, Option("--keep-spans", help="Take the input's spans as given, and add attributes.")
+    ] = False,
+    top: Annotated[
+        int | None, Option(metavar="K", help="Give the K likeliest labels, the best first.")
+    ] = None,
     json: options.Json = False,
 ) -> None:
     """Find entities or labels with a fine-tuned model."""
@@ -53,7 +55,8 @@ def predict(
     from geistmed.prediction import predict as library
 
     if text is not None:
-        document = options.settings(library.InferenceSettings, context).load(model)(text, text_pair)
+        inference = options.settings(library.InferenceSettings, context)
+        document = inference.load(model, keep_spans=keep_spans, top=top)(text, text_pair)
         return output.say_json(document.to_dict()) if json else show_document(document)
     settings = options.settings(library.PredictSettings, context)
     if out is None:
@@ -92,7 +95,7 @@ def evaluate(
     if json:
         return output.say_json(result)
     output.say(f"Scores on {result.documents:,} documents:")
-    show_metrics(result.metrics)
+    show_metrics(result.metrics, result.warnings)
     if result.report:
         output.say(f"Wrote {result.report}, which holds text from the data.")
 
@@ -101,7 +104,7 @@ def evaluate(
 @options.sharing(options.Labelled)
 def score(
     context: Context,
-    gold: Annotated[str, Argument(help="The data with the right labels.")],
+    gold: Gold,
     predicted: Annotated[str, Argument(help="The same texts with predicted labels.")],
     task: options.Task,
     metric: Metric = None,
@@ -114,60 +117,34 @@ def score(
     if json:
         return output.say_json(result)
     output.say(f"Scores on {result.documents:,} documents:")
-    show_metrics(result.metrics)
+    show_metrics(result.metrics, result.warnings)
 
 
-def show_metrics(metrics: dict[str, Any]) -> None:
-    def interval(own: dict[str, Any], name: str) -> str:
-        bounds = own.get("intervals", {}).get(name)
-        return "{:.4f} to {:.4f}".format(*bounds) if bounds else ""
+@app.command()
+@options.sharing(options.Labelled)
+def compare(
+    context: Context,
+    gold: Gold,
+    predicted: Annotated[
+        list[str], Argument(help="Two or more predictions. The others are set against the first.")
+    ],
+    task: options.Task,
+    group_column: options.GroupColumn = None,
+    json: options.Json = False,
+) -> None:
+    """Say whether systems differ by more than noise."""
+    from geistmed.evaluation.compare import CompareSettings, compare
 
-    if labels := metrics.get("per_label"):
-        wanted = ("support", "precision", "recall", "auroc", "token_f1", "f1")
-        names = [name for name in wanted if any(name in own for own in labels.values())]
-        output.table(
-            ["label", *names, "95% interval"],
-            (
-                [x, *(own.get(n, "") for n in names), interval(own, "f1")]
-                for x, own in labels.items()
-            ),
-        )
-    seeds = metrics.get("seeds", {})
+    result = compare(options.settings(CompareSettings, context))
+    if json:
+        return output.say_json(result)
+    gains = [
+        ("", ""),
+        *((x.f1, "{:+.4f} to {:+.4f}".format(*x.interval)) for x in result.differences),
+    ]
     output.table(
-        ["metric", "value", "95% interval", *(["mean of seeds", "deviation"] if seeds else [])],
-        (
-            [name, value, interval(metrics, name)]
-            + ([seeds[name]["mean"], seeds[name]["std"]] if seeds else [])
-            for name, value in metrics.items()
-            if isinstance(value, float)
-        ),
+        ["prediction", "micro F1", "minus the first", "95% interval"],
+        ([name, f1, *gain] for name, f1, gain in zip(predicted, result.f1, gains, strict=True)),
     )
-
-
-def show_document(document: Document) -> None:
-    if document.entities is None:
-        chosen = document.labels if document.labels is not None else (document.label,)
-        ranked = sorted((document.scores or {}).items(), key=lambda item: -item[1])
-        output.table(
-            ["label", "score", "predicted"],
-            (
-                [label, float(value), "yes" if label in chosen else ""]
-                for place, (label, value) in enumerate(ranked)
-                if place < TOP_LABELS or label in chosen
-            ),
-        )
-        return
-    text, entities = document.text, document.entities
-    colours = dict(zip(sorted({entity.label for entity in entities}), cycle(COLOURS)))
-    line, end = Text(), 0
-    for entity in entities:  # brackets too, for where there is no colour
-        marked = f"[{text[entity.start : entity.end]} {entity.label}]"
-        line += output.plain(text[end : entity.start])
-        line.append_text(output.plain(marked, f"bold {colours[entity.label]}"))
-        end = entity.end
-    output.say(line + output.plain(text[end:]))
-    if entities:
-        output.table(
-            ["text", "label", "start", "end", "score"],
-            ([text[e.start : e.end], e.label, e.start, e.end, e.score] for e in entities),
-        )
+    for difference in result.differences:
+        output.say(difference.verdict)

@@ -37,6 +37,7 @@ def pretrain(
     ] = None,
     masking: Annotated[str | None, options.training("words, spaces or tokens.")] = None,
     fsdp: Annotated[bool, options.training("Shard the model over the GPUs.", "--fsdp")] = False,
+    group_column: options.GroupColumn = None,
     report_to: options.ReportTo = None,
     push: Push = None,
     weight: Annotated[

@@ -14,6 +14,7 @@ from geistmed.conversions.passages import Passage, Passages
 from geistmed.modeling.farsight import FarBias
 from geistmed.modeling.losses import IGNORE
 from geistmed.runtime.batches import Batch, model_inputs
+from geistmed.runtime.hardware import Hardware
 from geistmed.training.masking import Masker
 
 # Every head starts nearly shut, and those that gain from the far text open in a few large steps.
@@ -74,10 +75,13 @@ def _learn_biases(model: Any, batches: list[Batch]) -> Tensor:
     biases = [module.weight for module in model.modules() if isinstance(module, FarBias)]
     optimizer = torch.optim.Adam(biases, RATE, BETAS)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, len(batches))
+    hardware = Hardware.choose("cpu").fastest_for(model)
     with torch.enable_grad():
         for batch in progress.track(batches, "Calibrating", len(batches)):
             optimizer.zero_grad()
-            model(**batch, masked_only=True).loss.backward()
+            with hardware.autocast():
+                loss = model(**batch, masked_only=True).loss
+            loss.backward()
             optimizer.step()
             schedule.step()
     return torch.stack([bias.detach() for bias in biases])

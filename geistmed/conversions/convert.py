@@ -12,8 +12,10 @@ import transformers
 
 from geistmed import architectures, plugins
 from geistmed.cards.history import History, Step
+from geistmed.checkpoints.kinds import read_config_file
 from geistmed.checkpoints.locate import Located, locate
-from geistmed.checkpoints.models import load_config, load_model, read_config_file, saved_head
+from geistmed.checkpoints.models import load_config, load_model, saved_head
+from geistmed.checkpoints.parts import copy_lexical
 from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
@@ -104,6 +106,7 @@ def convert(settings: ConvertSettings) -> ConvertResult:
     step.seconds = time.monotonic() - started
     history.steps.append(step)
     with staged_model(out) as scratch:
+        copy_lexical(located.folder, scratch)
         save_model(scratch, model, tokenizer, history)
     longest = config.max_position_embeddings
     return ConvertResult(out, architecture, longest, difference, step.notes, calibration)

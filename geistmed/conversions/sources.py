@@ -32,6 +32,8 @@ BERT_SETTINGS = (
     "problem_type",
     "finetuning_task",
     "label_thresholds",
+    "longest_span",
+    "blend",
 )
 # RoBERTa's classification head is BERT's pooler and classifier under other names.
 CLASSIFIER_NAMES = {

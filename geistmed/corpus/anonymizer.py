@@ -14,6 +14,7 @@ from geistmed.corpus.identifiers.surrogates import Surrogates, pseudonym
 from geistmed.corpus.identifiers.view import View
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document, Entity
+from geistmed.data.formats import field_of
 from geistmed.data.groups import group_of, read_by_group
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
@@ -72,7 +73,7 @@ class Anonymizer:
             from geistmed.prediction.predictor import Predictor
 
             self._predictor = Predictor(model, device=device, max_length=max_length)
-            if self._predictor._task.field != "entities":
+            if field_of(self._predictor.task) != "entities":
                 raise GeistmedError(
                     f"{model} is a {self._predictor.task} model, and finds no entities. "
                     "Train one with `geistmed finetune --task ner`."

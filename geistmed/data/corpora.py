@@ -8,6 +8,7 @@ from pathlib import Path
 from geistmed import progress
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
+from geistmed.data.groups import group_of
 from geistmed.data.locations import input_paths
 from geistmed.data.reading import ReadSettings, read_corpus
 from geistmed.errors import GeistmedError
@@ -40,12 +41,17 @@ def _read_some(source: PathLike, settings: ReadSettings, alone: bool) -> Iterato
     return chain([first], documents)
 
 
-def read_texts(source: PathLike, settings: ReadSettings) -> Iterator[str]:
+def keyed_texts(source: PathLike, settings: ReadSettings) -> Iterator[tuple[int, str]]:
+    """Each text with a hash: of its patient if there is a `group_column`, else of itself."""
     for document in read_corpus(source, settings):
         check_text(document)
-        text = "\n\n".join(filter(None, (document.text, document.text_pair)))
+        text, column = "\n\n".join(filter(None, document.texts)), settings.group_column
         if text and not text.isspace():
-            yield text
+            yield text_key(group_of(document, column) if column else text), text
+
+
+def read_texts(source: PathLike, settings: ReadSettings) -> Iterator[str]:
+    return (text for _, text in keyed_texts(source, settings))
 
 
 def text_key(text: str) -> int:

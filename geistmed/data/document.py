@@ -47,6 +47,8 @@ class Document:
     meta: dict[str, Any] = field(default_factory=dict, compare=False)  # the input's other columns
     # For each predicted label, the passages that raised it: their `start`, `end` and `score`.
     evidence: dict[str, list[dict[str, Any]]] = field(default_factory=dict, compare=False)
+    # In a prediction, the input's own spans with predicted attributes. It is never written.
+    given: tuple[Entity, ...] | None = field(default=None, compare=False, repr=False)
 
     @property
     def texts(self) -> list[str]:

@@ -55,7 +55,7 @@ def _records(file: Path, column: str) -> Iterator[tuple[str, Any]]:
 
 def read_by_group(source: PathLike, column: str) -> dict[str, list[dict[str, str]]]:
     """The rows of each patient, without the column that names them."""
-    rows = defaultdict(list)
+    rows: dict[str, list[dict[str, str]]] = defaultdict(list)
     for origin, record in (one for file in source_files(source) for one in _records(file, column)):
         if isinstance(record, GeistmedError):
             raise record

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -111,7 +111,7 @@ class _Reader:
             yield from self._file(file, stem, f"{_relative(file, root)}:")
 
     def _annotated(self, document: ProjectDocument, name: str) -> Iterator[Read]:
-        files = document.versions or {"": document.source}
+        files: Mapping[str, Path | None] = document.versions or {"": document.source}
         versions = {
             x: list(self._file(file, name, f"{name}:")) for x, file in files.items() if file
         }

@@ -38,7 +38,7 @@ def _choose(out: Path, wanted: str | None) -> tuple[str, Writer]:
         return owner or "jsonl", writers[owner or "jsonl"]
     if wanted.lower() not in map(str.lower, writers) or not (writer := named_format(wanted).writer):
         raise GeistmedError(f"The format '{wanted}' is not written. {choices}")
-    return (owner, writers[owner]) if (wanted, owner) == ("csv", "tsv") else (wanted, writer)
+    return ("tsv", writers["tsv"]) if (wanted, owner) == ("csv", "tsv") else (wanted, writer)
 
 
 class Output:

@@ -8,15 +8,12 @@ from pathlib import Path
 from geistmed import plugins
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
-from geistmed.claims import (
-    claim_folder,
-    claiming,
-)
+from geistmed.claims import claim_folder, claiming
 from geistmed.conversions.convert import ConvertSettings, convert
 from geistmed.data.document import Document
 from geistmed.demo.examples import read_letters
 from geistmed.outputs import PathLike, set_aside, staged_file
-from geistmed.prediction.predict import Predictor
+from geistmed.prediction.predictor import Predictor
 from geistmed.pretraining.pretrain import pretrain
 from geistmed.pretraining.settings import PretrainSettings
 from geistmed.runtime.hardware import Hardware

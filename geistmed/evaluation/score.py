@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from geistmed import plugins
@@ -14,15 +14,17 @@ from geistmed.data.reading import ReadSettings, read_documents, source_files
 from geistmed.data.spans import tagged_entities, token_spans
 from geistmed.errors import GeistmedError
 from geistmed.evaluation.alignment import align
+from geistmed.evaluation.cautions import cautions
 from geistmed.outputs import PathLike
 from geistmed.tasks import germeval
 from geistmed.tasks.classify import CLASSIFY
+from geistmed.tasks.label_scores import packed
 from geistmed.tasks.task import Metrics, Task
 
 log = logging.getLogger(__name__)
 
-# Each metric, and the task that it is for.
-METRICS = {"germeval2014": "ner", "germeval2018": "classify"}
+# Each metric, and the tasks that it is for.
+METRICS = {"germeval2014": ("ner", "spans"), "germeval2018": ("classify",)}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class ScoreResult:
     task: str
     documents: int
     metrics: Metrics
+    warnings: list[str] = field(default_factory=list)  # reasons not to believe the scores
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Side:
 
     @classmethod
     def read(cls, source: PathLike, settings: ReadSettings, task: Task, is_gold: bool) -> "Side":
-        if not (documents := list(read_documents(source, settings, task.name))):
+        if not (documents := packed(read_documents(source, settings, task.name))):
             raise GeistmedError(f"{source} holds no documents.")
         documents = task.usable(documents, str(source))
         if task.field != "entities" or not (file := _tag_file(source, settings)):
@@ -90,11 +93,11 @@ def _tag_file(source: PathLike, settings: ReadSettings) -> Path | None:
 def check_metric(metric: str | None, task: Task) -> None:
     if metric is not None and metric not in METRICS:
         raise GeistmedError(f"There is no metric '{metric}'. Choose one of: {', '.join(METRICS)}.")
-    if metric is not None and METRICS[metric] != task.name:
-        raise GeistmedError(f"{metric} is for the task {METRICS[metric]}, and not {task.name}.")
+    if metric is not None and task.name not in METRICS[metric]:
+        raise GeistmedError(f"{metric} is for the task {METRICS[metric][0]}, and not {task.name}.")
 
 
-def compare(gold: Side, predicted: Side, task: Task, metric: str | None) -> Metrics:
+def measure(gold: Side, predicted: Side, task: Task, metric: str | None) -> Metrics:
     if metric == "germeval2014":
         return germeval.score_2014(gold.levelled(), predicted.levelled())
     if metric == "germeval2018":
@@ -102,17 +105,24 @@ def compare(gold: Side, predicted: Side, task: Task, metric: str | None) -> Metr
     return task.score(gold.documents, predicted.documents, True)
 
 
+def read_predictions(
+    source: PathLike, gold_source: PathLike, gold: Side, settings: ReadSettings, task: Task
+) -> Side:
+    """In the order of the gold documents."""
+    files, gold_files = source_files(source), source_files(gold_source)
+    is_alike = {file.suffix for file in files} == {file.suffix for file in gold_files}
+    predicted = Side.read(source, settings if is_alike else ReadSettings(), task, is_gold=False)
+    if files == gold_files != [] and gold == predicted:
+        log.warning("Gold and predictions are the same labels of the same file.")
+    return predicted.in_order(align(gold.documents, predicted.documents))
+
+
 def score(settings: ScoreSettings) -> ScoreResult:
     """Score a file of predictions against a file with the right labels for the same texts."""
     task = plugins.load("tasks", settings.task)
     check_metric(settings.metric, task)
-    endings = [{x.suffix for x in source_files(one)} for one in (settings.gold, settings.predicted)]
     gold = Side.read(settings.gold, settings, task, is_gold=True)
-    reading = settings if endings[0] == endings[1] else ReadSettings()
-    predicted = Side.read(settings.predicted, reading, task, is_gold=False)
-    if source_files(settings.gold) == source_files(settings.predicted) != [] and gold == predicted:
-        log.warning("Gold and predictions are the same labels of the same file.")
-    predicted = predicted.in_order(align(gold.documents, predicted.documents))
-    return ScoreResult(
-        task.name, len(gold.documents), compare(gold, predicted, task, settings.metric)
-    )
+    predicted = read_predictions(settings.predicted, settings.gold, gold, settings, task)
+    metrics = measure(gold, predicted, task, settings.metric)
+    warnings = cautions(task, gold.documents, predicted.documents, "test")
+    return ScoreResult(task.name, len(gold.documents), metrics, warnings)

@@ -19,7 +19,9 @@ log = logging.getLogger(__name__)
 class Head:
     """Keeps a trained head of this kind that knows all the classes; otherwise starts a new one."""
 
-    def __init__(self, located: Located, task: Task, classes: list[str]) -> None:
+    def __init__(
+        self, located: Located, task: Task, classes: list[str], own: dict[str, Any]
+    ) -> None:
         self.located, self.task = located, task
         self.config = config = load_config(located)
         head = saved_head(config)
@@ -36,7 +38,7 @@ class Head:
                     "%s has a head for another task or other labels; it gets a new one.",
                     located.name,
                 )
-        config.label_thresholds = None  # they were tuned to the old weights
+        config.update(own | {"label_thresholds": None})  # they were tuned to the old weights
         config.label2id = {name: index for index, name in config.id2label.items()}
         config.problem_type, config.finetuning_task = task.problem_type, task.name
         if hasattr(config, "attention_probs_dropout_prob"):
@@ -46,12 +48,10 @@ class Head:
         """A model to start from. `targets` are those of the training rows."""
         model, _ = load_model(self.located, copy.deepcopy(self.config), self.task.auto_class)
         if self.is_new:  # an old head of the same shape may have been loaded
-            output = _linear_maps(model.classifier)[-1]
+            output = output_layer(model)
             self._reset(output)
-            if targets and self.task.problem_type == "multi_label_classification":
-                # From zero, the whole encoder would first be bent to say "no" to every label.
-                share = (np.sum(targets, axis=0) + 0.5) / (len(targets) + 1)
-                output.bias.data.copy_(torch.from_numpy(share).logit())
+            if targets and (shares := self.task.priors(targets)) is not None:
+                output.bias.data.copy_(torch.from_numpy(shares).logit())
                 # Through BERT's next-sentence pooler, sparse labels are learned late and unevenly.
                 for pooling in _linear_maps(getattr(model.base_model, "pooler", None)):
                     self._reset(pooling)
@@ -60,6 +60,10 @@ class Head:
     def _reset(self, layer: nn.Linear) -> None:
         nn.init.normal_(layer.weight, std=self.config.initializer_range)
         nn.init.zeros_(layer.bias)
+
+
+def output_layer(model: Any) -> nn.Linear:
+    return _linear_maps(model.classifier)[-1]
 
 
 def _linear_maps(module: nn.Module | None) -> list[nn.Linear]:

@@ -26,10 +26,16 @@ class FinetuneSettings(TrainingSettings):
     warmup: float | None = None  # a share of the steps
     truncate: bool = False
     seeds: int = 1  # runs, with `seed` and the numbers after it
+    folds: int | None = None  # cross-validate on `train` first
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(epochs=self.epochs, min_label_count=self.min_label_count, seeds=self.seeds)
+        require_positive(
+            epochs=self.epochs,
+            min_label_count=self.min_label_count,
+            seeds=self.seeds,
+            folds=self.folds,
+        )
         if self.warmup is not None and not 0 <= self.warmup <= 1:
             raise GeistmedError(f"--warmup is a share of the steps from 0 to 1, not {self.warmup}.")
         if self.seed + self.seeds > 2**32:

@@ -32,6 +32,7 @@ class LongPreTrainedModel(PreTrainedModel):
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = True
     _supports_sdpa = True
+    _supports_flex_attn = True
     _no_split_modules = ["EncoderLayer"]  # noqa: RUF012
 
     @torch.no_grad()

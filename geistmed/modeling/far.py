@@ -2,14 +2,17 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
-from .layouts import Blocks, Grid, additive_mask
+from .layouts import Blocks, Grid, additive_mask, fused_attention
 from .overlap import Windows
+
+# Where a call costs nothing, one for each window saves the mask, the padding and the hidden keys.
+ONE_BY_ONE = ("cpu",)
 
 
 class FarAttention:
-    """For one document, in one fused call and with no copy of the keys for each window.
+    """For one document. On a GPU it is one fused call, in which all windows share the keys.
 
     The window, which has been attended to already, takes part as one *stand-in* key. Its score
     is the log of the window's summed weights, less the head's bias. Extra columns carry that
@@ -27,6 +30,10 @@ class FarAttention:
         self.inside = additive_mask(self.windows.real[self.own, None, None], torch.float32)
         outside = pad(~windows.holds[self.own], (0, 1), value=True)  # and the stand-in
         self.outside = additive_mask(outside[:, None, None], dtype)
+        self.homes, self.far_keys = windows.homes, []
+        if device.type in ONE_BY_ONE:
+            beyond = pad(~windows.holds, (0, 1), value=True)
+            self.far_keys = [own.nonzero()[:, 0] for own in beyond]
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, local: Tensor, biased: nn.Module
@@ -46,10 +53,21 @@ class FarAttention:
             torch.cat([pad(x[self.home], (0, extra)), stand_in]).transpose(0, 1).contiguous()
             for x in (key, value)
         )
-        key, value = (x.expand(len(query), -1, -1, -1) for x in (key, value))
-        seen = scaled_dot_product_attention(query, key, value, self.outside, scale=1.0)
-        seen = self.blocks.collect(seen.transpose(1, 2))  # (tokens, heads, dim + extra)
+        seen = self._look_outside(query, key, value)  # (tokens, heads, dim + extra)
         return torch.addcmul(seen[..., :dim], seen[..., -1:], local[self.home])
+
+    def _look_outside(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if not self.far_keys:
+            key, value = (x.expand(len(query), -1, -1, -1) for x in (key, value))
+            seen = fused_attention(query, key, value, self.outside, scale=1.0)
+            return self.blocks.collect(seen.transpose(1, 2))
+        asking, parts = self.blocks.collect(query.transpose(1, 2)).split(self.homes), []
+        for own, far in zip(asking, self.far_keys, strict=True):
+            inputs = (own.transpose(0, 1), key.index_select(1, far), value.index_select(1, far))
+            parts.append(
+                fused_attention(*(x[None] for x in inputs), None, scale=1.0)[0].transpose(0, 1)
+            )
+        return torch.cat(parts)
 
     def _window_score(self, query: Tensor, key: Tensor) -> Tensor:
         key = self.windows.spread(key)[self.own].transpose(1, 2)  # (blocks, heads, window, dim)

@@ -10,6 +10,7 @@ from .attention import Plan, SelfAttention
 from .configuration import LongConfig
 from .encoder import LongModel, LongPreTrainedModel
 from .far import FarAttention
+from .flex import FlexFar, uses_flex
 from .heads import (
     LongForMaskedLM,
     LongForMultipleChoice,
@@ -84,7 +85,11 @@ class FarsightPlan:
             documents.append(Windows(len(marks), size, config.window_overlap, ends, device))
         self.local = FullAttention([x for one in documents for x in one.sizes], device, dtype)
         self.slots = [len(one.token) for one in documents]
-        self.far = [FarAttention(one, dtype) for one in documents if any(config.far_heads)]
+        self.far = [
+            FlexFar(one) if uses_flex(config) else FarAttention(one, dtype)
+            for one in documents
+            if any(config.far_heads)
+        ]
         self.windows = [len(one.sizes) for one in documents]
 
         def joined(parts: list[Tensor], sizes: list[int]) -> Tensor:

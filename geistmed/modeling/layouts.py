@@ -5,20 +5,43 @@ takes a fixed number of kernel calls.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from .packing import number_tokens
 
 # Documents share a row only up to this width, since that needs a (width, width) mask.
 MAX_SHARED_WIDTH = 512
+# The memory-efficient kernel copies a mask, in every layer, unless its rows start at such steps.
+ALIGNMENT = 16
 
 
 def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     """The kernel would convert a boolean mask, and keep the copy, in every layer."""
-    return torch.zeros_like(allowed, dtype=dtype).masked_fill_(~allowed, -torch.inf)
+    *rows, keys = allowed.shape
+    padded = allowed.new_zeros((*rows, keys + -keys % ALIGNMENT), dtype=dtype)
+    return padded[..., :keys].masked_fill_(~allowed, -torch.inf)
+
+
+def fused_attention(query: Tensor, *inputs: Any, **options: Any) -> Tensor:
+    """By any kernel that is switched on but cuDNN's, which plans anew for each batch's shape."""
+    if not query.is_cuda or torch.compiler.is_compiling():
+        return scaled_dot_product_attention(query, *inputs, **options)
+    with sdpa_kernel(kernels_without_cudnn()):
+        return scaled_dot_product_attention(query, *inputs, **options)
+
+
+def kernels_without_cudnn() -> list[SDPBackend]:
+    enabled = {
+        SDPBackend.FLASH_ATTENTION: torch.backends.cuda.flash_sdp_enabled(),
+        SDPBackend.EFFICIENT_ATTENTION: torch.backends.cuda.mem_efficient_sdp_enabled(),
+        SDPBackend.MATH: torch.backends.cuda.math_sdp_enabled(),
+    }
+    return [kernel for kernel, is_on in enabled.items() if is_on] or [SDPBackend.CUDNN_ATTENTION]
 
 
 class Grid:
@@ -77,7 +100,7 @@ class FullAttention(Grid):
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0) -> Tensor:
         """All (tokens, heads, dim)."""
         query, key, value = (self.spread(x).transpose(1, 2) for x in (query, key, value))
-        context = scaled_dot_product_attention(query, key, value, self.mask, dropout)
+        context = fused_attention(query, key, value, self.mask, dropout)
         return self.collect(context.transpose(1, 2))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .attention import SelfAttention
 from .configuration import LongConfig
 from .encoder import LongModel, LongPreTrainedModel
+from .flex import FlexWindow, uses_flex
 from .heads import (
     LongForMaskedLM,
     LongForMultipleChoice,
@@ -42,7 +43,7 @@ class GlobalProjection(nn.Linear, StartsAtZero):
 class LongformerPlan:
     blocks: Blocks
     shared: GlobalTokens
-    windows: dict[int, WindowAttention]
+    windows: dict[int, WindowAttention | FlexWindow]
 
 
 class LongformerAttention(SelfAttention):
@@ -59,7 +60,12 @@ class LongformerAttention(SelfAttention):
         sizes = set(config.layer_windows)
         blocks = Blocks(lengths, block_width(min(sizes)), is_global.device)
         shared = GlobalTokens(blocks, is_global)
-        windows = {size: WindowAttention(blocks, size, dtype, shared) for size in sizes}
+        windows = {
+            size: FlexWindow(blocks, size, is_global)
+            if uses_flex(config)
+            else WindowAttention(blocks, size, dtype, shared)
+            for size in sizes
+        }
         return LongformerPlan(blocks, shared, windows)
 
     def attend_long(

@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
 from .layers import StartsAtZero
-from .layouts import Blocks, additive_mask
+from .layouts import Blocks, additive_mask, fused_attention
 
 INVERSE_ITERATIONS = 6
 
@@ -52,7 +52,7 @@ class NystromAttention:
             mixed = inverse @ summary.to(inverse.dtype)
 
         key_means, mixed = (x.to(query.dtype)[blocks.block_document] for x in (key_means, mixed))
-        context = scaled_dot_product_attention(query, key_means, mixed, self.mask)
+        context = fused_attention(query, key_means, mixed, self.mask)
         return blocks.collect(context.transpose(1, 2))
 
     def _means(self, tokens: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from .attention import SelfAttention
 from .configuration import LongConfig
 from .encoder import LongModel, LongPreTrainedModel
+from .flex import FlexWindow, uses_flex
 from .heads import (
     LongForMaskedLM,
     LongForMultipleChoice,
@@ -60,7 +61,7 @@ class Gate(nn.Module, StartsAtZero, OwnRate):
 class NystromformerPlan:
     blocks: Blocks
     overall: NystromAttention | FullAttention
-    windows: dict[int, WindowAttention]
+    windows: dict[int, WindowAttention | FlexWindow]
 
 
 class NystromformerAttention(SelfAttention):
@@ -86,7 +87,12 @@ class NystromformerAttention(SelfAttention):
             if config.num_landmarks
             else FullAttention(lengths, device, dtype)
         )
-        windows = {size: WindowAttention(blocks, size, dtype) for size in sizes if size}
+        windows = {
+            size: FlexWindow(blocks, size)
+            if uses_flex(config)
+            else WindowAttention(blocks, size, dtype)
+            for size in sizes - {0}
+        }
         return NystromformerPlan(blocks, overall, windows)
 
     def attend_long(

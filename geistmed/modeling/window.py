@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad
 
-from .layouts import Blocks, additive_mask
+from .layouts import Blocks, additive_mask, fused_attention
 
 
 def block_width(window: int) -> int:
@@ -100,7 +100,7 @@ class WindowAttention:
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         query = self.blocks.spread(query).transpose(1, 2)  # (blocks, heads, block, dim)
-        context = scaled_dot_product_attention(
+        context = fused_attention(
             query, self._neighbours(key), self._neighbours(value), self.mask, dropout
         )
         return self.blocks.collect(context.transpose(1, 2))

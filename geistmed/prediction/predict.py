@@ -10,7 +10,6 @@ from typing import Any
 
 from geistmed import progress
 from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.models import load_config
 from geistmed.claims import claiming
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
@@ -20,8 +19,7 @@ from geistmed.data.reading import ReadSettings, read_documents, source_files
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
-from geistmed.prediction.predictor import Predictor, find_task
-from geistmed.tasks.task import Task
+from geistmed.prediction.predictor import Predictor, check_options, task_of
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +31,14 @@ class InferenceSettings(ReadSettings):
     max_length: int | None = None
     truncate: bool = False
 
-    def load(self, model: PathLike) -> Predictor:
+    def load(self, model: PathLike, **more: Any) -> Predictor:
         return Predictor(
             model,
             device=self.device,
             precision=self.precision,
             max_length=self.max_length,
             truncate=self.truncate,
+            **more,
         )
 
 
@@ -49,6 +48,8 @@ class PredictSettings(InferenceSettings, WriteSettings):
     data: PathLike | Sequence[PathLike]
     out: PathLike
     skip_bad: bool = False
+    keep_spans: bool = False  # add attributes to the input's spans, and find none
+    top: int | None = None  # the likeliest labels in order, in place of those over the threshold
 
     @property
     def sources(self) -> Sequence[PathLike]:
@@ -61,13 +62,6 @@ class PredictResult:
     documents: int
     cut_tokens: int  # what `truncate` left unread
     skipped: list[str]  # what is wrong with each record or file that `skip_bad` went past
-
-
-def task_of(model: PathLike) -> tuple[Task, Any]:
-    """A model's task and config, without its weights, so that the data can be checked first."""
-    located = locate(model, weights=False)
-    config = load_config(located)
-    return find_task(config, located.name), config
 
 
 @contextmanager
@@ -89,7 +83,8 @@ class Predictions:
         self.total: int | None = None
         self.skipped: list[str] = []
         files = [source_files(source) for source in settings.sources]
-        self.task, _ = task_of(settings.model)
+        self.task, _ = task_of(locate(settings.model, weights=False))
+        check_options(self.task, settings.keep_spans, settings.top)
         if output:
             output.require(self.task.field)
         if all(files):  # reading files twice costs little beside predicting; a download would not
@@ -100,7 +95,9 @@ class Predictions:
                 raise GeistmedError(
                     " ".join([f"There are no documents in {names}.", *self.skipped[:1]])
                 )
-        self.predictor = settings.load(settings.model)
+        self.predictor = settings.load(
+            settings.model, keep_spans=settings.keep_spans, top=settings.top
+        )
 
     def _skip(self, error: GeistmedError) -> None:
         if not self.settings.skip_bad:
@@ -109,8 +106,9 @@ class Predictions:
 
     def _documents(self) -> Iterator[Document]:
         self.skipped.clear()
+        task = self.task.name if self.settings.keep_spans else None
         for source in self.settings.sources:
-            for document in read_documents(source, self.settings, skip=self._skip):
+            for document in read_documents(source, self.settings, task, skip=self._skip):
                 try:
                     check_text(document)
                     self.task.check(document)

@@ -10,7 +10,7 @@ import numpy as np
 
 from geistmed import progress
 from geistmed.cards.history import DataRecord
-from geistmed.data.corpora import read_texts, text_key
+from geistmed.data.corpora import keyed_texts
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_files, source_name
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
@@ -47,12 +47,13 @@ class Corpus:
         files = [(file.resolve(), file.stat()) for file in source_files(source)]
         self.bytes = sum(stat.st_size for _, stat in files)
         if cache is None:
-            self.survey = survey(islice(read_texts(source, settings), STREAM_SURVEY), source)
+            self.survey = survey(islice(keyed_texts(source, settings), STREAM_SURVEY), source)
         elif not files:
             self.survey = self._survey()
         else:
             stamps = [(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in files]
-            key = [str(source), stamps, settings.format, settings.text_column]
+            key: list[object] = [str(source), stamps, settings.format, settings.text_column]
+            key += [settings.delimiter, settings.header, settings.group_column]
             self.survey = Survey(**cache.note(key, lambda: asdict(self._survey())))
 
     @cached_property
@@ -61,19 +62,19 @@ class Corpus:
         return whole if self.cache else digest(whole, self.bytes)[:16]
 
     def _survey(self) -> Survey:
-        texts = read_texts(self.source, self.settings)
+        texts = keyed_texts(self.source, self.settings)
         return survey(progress.track(texts, f"Reading {source_name(self.source)}"), self.source)
 
     def _pack(
         self, packer: Packer, held: set[int], aside: bool, counts: Counts
     ) -> Iterator[list[int]]:
-        texts = read_texts(self.source, self.settings)
+        texts = keyed_texts(self.source, self.settings)
         if self.cache:
             title = f"Tokenizing {source_name(self.source)}"
             texts = progress.track(texts, title, self.survey.documents)
         elif aside:
             texts = islice(texts, STREAM_SURVEY)
-        yield from packer((text for text in texts if (text_key(text) in held) == aside), counts)
+        yield from packer((text for key, text in texts if (key in held) == aside), counts)
         if not (counts.rows or aside):
             raise GeistmedError(f"{self.source} is empty: its text gives no tokens.")
 

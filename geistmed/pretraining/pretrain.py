@@ -85,7 +85,7 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     new_tokens = None if frozen else untrained_tokens(history, tokenizer)
     start = partial(_start, settings, located, tokenizer, recipe, new_tokens)
     model = start()
-    training = hardware.for_training(model)
+    training = hardware.fastest_for(model)
     default_length = min(max_tokens(model), recipes.LENGTHS[recipe.packing])
     length = check_length(model, recipe.max_length or default_length)
 

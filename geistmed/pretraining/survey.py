@@ -17,10 +17,10 @@ VALIDATION_CHARACTERS = 150_000  # about 32,000 tokens: a minute for a base mode
 class Survey:
     fingerprint: str
     documents: int
-    held: list[int]  # the `text_key` of each text for validation, so its copies go with it
+    held: list[int]  # the keys for validation, which a text shares with its copies or its patient
 
 
-def survey(texts: Iterable[str], source: PathLike) -> Survey:
+def survey(texts: Iterable[tuple[int, str]], source: PathLike) -> Survey:
     """The texts with the smallest keys are held out: a random sample, drawn in bounded memory."""
     digest, documents, characters = hashlib.sha256(), 0, 0
     sizes: dict[int, int] = {}
@@ -33,9 +33,8 @@ def survey(texts: Iterable[str], source: PathLike) -> Survey:
         held -= sizes.pop(key)
         return key
 
-    for text in texts:
-        key = text_key(text)
-        digest.update(key.to_bytes(8))
+    for key, text in texts:
+        digest.update(b"".join(x.to_bytes(8) for x in dict.fromkeys([text_key(text), key])))
         documents, characters = documents + 1, characters + len(text)
         if key < ceiling and len(text) <= VALIDATION_CHARACTERS:
             if key not in sizes:

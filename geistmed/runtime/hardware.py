@@ -36,15 +36,15 @@ class Hardware:
     half: torch.dtype | None  # the autocast type
     memory: int  # bytes for this process
     name: str
-    # A CPU that scores in fp32, so that results do not depend on the processor or the batch.
-    trains_in_bf16: bool = False
+    # A CPU that could do better than fp32, in which it validates and scores during training.
+    gains_from_bf16: bool = False
 
     @classmethod
     def choose(cls, device: str, precision: str = "auto") -> "Hardware":
         found = cls._find(device)
         match precision.lower():
             case "auto":
-                return replace(found, trains_in_bf16=found.kind == "cpu" and cpu_has_bf16())
+                return replace(found, gains_from_bf16=found.kind == "cpu" and cpu_has_bf16())
             case "fp32":
                 return replace(found, half=None)
             case "bf16":
@@ -79,8 +79,8 @@ class Hardware:
         memory = psutil.virtual_memory().total // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return cls(kind, None, memory, describe_cpu() if kind == "cpu" else "Apple GPU")
 
-    def for_training(self, model: Any) -> "Hardware":
-        gains = self.trains_in_bf16 and model.config.hidden_size >= MIN_BF16_WIDTH
+    def fastest_for(self, model: Any) -> "Hardware":
+        gains = self.gains_from_bf16 and model.config.hidden_size >= MIN_BF16_WIDTH
         return replace(self, half=torch.bfloat16) if gains else self
 
     def describe(self) -> str:
@@ -90,6 +90,12 @@ class Hardware:
 
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.kind, self.half, enabled=self.half is not None)
+
+    def hold(self, model: Any) -> None:
+        """Move a model here for inference. Autocast would convert its weights at every call."""
+        for layer in model.to(self.kind).modules():
+            if self.half and isinstance(layer, torch.nn.Linear):
+                layer.to(self.half)
 
     def training_tokens(self, model: Any) -> int:
         """A cautious estimate of how many tokens' activations fit beside the optimizer."""

@@ -1,6 +1,6 @@
 """One label for a text, or for a pair of texts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,32 +9,9 @@ from scipy.special import softmax
 
 from geistmed.data.document import Document
 from geistmed.tasks.encoding import Encoded
+from geistmed.tasks.label_scores import label_columns, named_scores
 from geistmed.tasks.scores import Counts, Ranking, Tally
 from geistmed.tasks.task import IGNORE, Metrics, Task
-
-
-def named_scores(probabilities: np.ndarray, id2label: Mapping[int, str]) -> dict[str, float]:
-    # Significant digits, not places: rare labels are ranked by very small scores.
-    return {id2label[index]: float(f"{value:.6g}") for index, value in enumerate(probabilities)}
-
-
-def label_columns(
-    gold: Sequence[Sequence[str]], predicted: Sequence[Document]
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each label, which documents have it and their scores. Empty if any lacks scores.
-
-    A label that the model does not know scores zero everywhere, which is an AUROC of a half.
-    """
-    scores = [document.scores for document in predicted if document.scores]
-    if len(scores) < len(predicted):
-        return {}
-    return {
-        label: (
-            np.array([label in own for own in gold]),
-            np.array([own.get(label, 0.0) for own in scores]),
-        )
-        for label in sorted({label for own in (*gold, *scores) for label in own})
-    }
 
 
 class DocumentTask(Task):
@@ -44,10 +21,7 @@ class DocumentTask(Task):
     trial_metric = "auroc"
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
-        true, guessed = (
-            [{(label,) for label in self.labels_of(document)} for document in documents]
-            for documents in (gold, predicted)
-        )
+        true, guessed = (list(map(self.items, side)) for side in (gold, predicted))
         columns = label_columns([self.labels_of(document) for document in gold], predicted)
         return Tally(
             Counts(true, guessed),

@@ -7,6 +7,7 @@ from itertools import product
 from math import prod
 from typing import Any
 
+import numpy as np
 from tokenizers import Tokenizer
 
 from geistmed.data.checks import check_text
@@ -43,6 +44,20 @@ class Encoded:
     words: list[Word]
     windows: list[Window]
     cut: int = 0  # tokens that no window holds, because the user asked to truncate
+
+
+def join_windows(encoded: Encoded, rows: Sequence[np.ndarray]) -> np.ndarray:
+    """(tokens, outputs): each token that was read, from the window with the most context for it."""
+    joined = np.empty((encoded.windows[-1].tokens.stop, rows[0].shape[-1]), rows[0].dtype)
+    context = np.full(len(joined), -1)
+    for window, own in zip(encoded.windows, rows, strict=True):
+        held = np.arange(window.tokens.start, window.tokens.stop)
+        margin = np.minimum(held - window.tokens.start, window.tokens.stop - 1 - held)
+        better = margin > context[held]
+        context[held[better]] = margin[better]
+        own = own[window.lead : window.lead + len(held)]
+        np.copyto(joined[window.tokens.start : window.tokens.stop], own, where=better[:, None])
+    return joined
 
 
 class Cuts:

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import expit
 
 from geistmed.data.document import Document
-from geistmed.tasks.classify import DocumentTask, label_columns, named_scores
+from geistmed.tasks.classify import DocumentTask
 from geistmed.tasks.encoding import Encoded
+from geistmed.tasks.label_scores import named_scores, score_matrix, truth_matrix
 
 THRESHOLD = 0.5  # for a model that has none stored
 # With fewer validation examples, a label's own threshold would fit their noise.
@@ -25,10 +26,31 @@ def best_threshold(positive: np.ndarray, scores: np.ndarray) -> float:
     return float(levels[lowest] + (levels[lowest - 1] if lowest else 0.0)) / 2
 
 
+def best_thresholds(positive: np.ndarray, scores: np.ndarray) -> list[float]:
+    """One threshold for the best micro F1, and a label's own where it has enough examples."""
+    shared = best_threshold(positive.ravel(), scores.ravel())
+    return [
+        best_threshold(has, own) if min(has.sum(), (~has).sum()) >= MIN_EXAMPLES else shared
+        for has, own in zip(positive.T, scores.T, strict=True)
+    ]
+
+
+def labelled(
+    document: Document, logits: np.ndarray, config: Any, names: Sequence[str] = ()
+) -> Document:
+    """With the labels that reach their thresholds, or else with `config.top_labels` ranked."""
+    scores = named_scores(expit(logits.astype(float)), dict(enumerate(names)) or config.id2label)
+    thresholds = getattr(config, "label_thresholds", None) or {}
+    labels = [x for x, score in scores.items() if score >= thresholds.get(x, THRESHOLD)]
+    if top := getattr(config, "top_labels", None):
+        labels = sorted(scores, key=lambda label: -scores[label])[:top]
+    return replace(document, labels=tuple(labels), scores=scores)
+
+
 class MultilabelTask(DocumentTask):
     name = "multilabel"
     field = "labels"
-    problem_type = "multi_label_classification"
+    problem_type: str | None = "multi_label_classification"
     metric = "f1"
 
     def labels_of(self, document: Document) -> list[str]:
@@ -41,27 +63,16 @@ class MultilabelTask(DocumentTask):
 
     def decode(self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any) -> Document:
         # One passage is enough for a label to apply, however much else the document says.
-        scores = named_scores(expit(np.max(logits, axis=0).astype(float)), config.id2label)
-        thresholds = getattr(config, "label_thresholds", None) or {}
-        labels = (x for x, score in scores.items() if score >= thresholds.get(x, THRESHOLD))
-        return replace(encoded.document, labels=tuple(labels), scores=scores)
+        return labelled(encoded.document, np.max(logits, axis=0), config)
 
     def calibrate(
         self, gold: Sequence[Document], predicted: Sequence[Document], config: Any
     ) -> bool:
-        """One threshold for the best micro F1, and a label's own where it has enough examples."""
-        columns = label_columns([self.labels_of(document) for document in gold], predicted)
-        known = {label: columns[label] for label in config.id2label.values()}
-        positive, scores = (np.concatenate(side) for side in zip(*known.values(), strict=True))
-        if not positive.any():
+        names = list(config.id2label.values())
+        scores = score_matrix(predicted, names)
+        if not (positive := truth_matrix(list(map(self.labels_of, gold)), names)).any():
             return False
-        shared = best_threshold(positive, scores)
-        config.label_thresholds = {
-            label: best_threshold(has, own)
-            if min(has.sum(), (~has).sum()) >= MIN_EXAMPLES
-            else shared
-            for label, (has, own) in known.items()
-        }
+        config.label_thresholds = dict(zip(names, best_thresholds(positive, scores), strict=True))
         return True
 
 

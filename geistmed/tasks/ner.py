@@ -9,28 +9,11 @@ import numpy as np
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
 from geistmed.data.words import trim
-from geistmed.errors import GeistmedError
-from geistmed.tasks.encoding import Encoded
+from geistmed.tasks.encoding import Encoded, join_windows
 from geistmed.tasks.scored_words import labelled_words, word_spans
 from geistmed.tasks.scores import Counts, Tally
 from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, place_entities, split_tag
 from geistmed.tasks.task import IGNORE, Metrics, Task
-
-
-def word_logits(encoded: Encoded, logits: Sequence[np.ndarray]) -> np.ndarray:
-    """(words, classes): each word's first piece, from the window with the most context for it."""
-    first = np.array([word.tokens.start for word in encoded.words], dtype=int)
-    merged = np.zeros((len(first), logits[0].shape[-1]), dtype=np.float32)
-    context = np.full(len(first), -1)
-    for window, own in zip(encoded.windows, logits, strict=True):
-        start, stop = window.tokens.start, window.tokens.stop
-        inside = np.arange(*np.searchsorted(first, (start, stop)))
-        margin = np.minimum(first[inside] - start, stop - 1 - first[inside])
-        better = margin > context[inside]
-        inside = inside[better]
-        context[inside] = margin[better]
-        merged[inside] = own[first[inside] - start + window.lead]
-    return merged[context >= 0]  # only truncation leaves words unread, and those come last
 
 
 class EntityTask(Task):
@@ -39,13 +22,7 @@ class EntityTask(Task):
     auto_class = "AutoModelForTokenClassification"
     metric = "f1"
     trial_metric = "token_f1"
-
-    def check(self, document: Document) -> None:
-        if document.text_pair is not None:
-            raise GeistmedError(
-                f"{document.origin or document.id}: the task ner reads one text, and there are "
-                "two. Make the second a document of its own, or name one with --text-column."
-            )
+    takes_pair = False
 
     def labels_of(self, document: Document) -> list[str]:
         return [entity.label for entity in document.entities or ()]
@@ -73,7 +50,9 @@ class EntityTask(Task):
     def decode(self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any) -> Document:
         tags = [split_tag(config.id2label[index]) for index in range(config.num_labels)]
         entities = []
-        if len(merged := word_logits(encoded, logits)):
+        tokens = join_windows(encoded, logits)
+        first = [word.tokens.start for word in encoded.words if word.tokens.start < len(tokens)]
+        if len(merged := tokens[first]):
             log_probabilities = merged - np.logaddexp.reduce(merged, axis=1, keepdims=True)
             path = best_path(log_probabilities, tags)
             confidence = np.exp(log_probabilities[np.arange(len(path)), path])

@@ -5,14 +5,16 @@ and never leaves this module.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from geistmed.tasks.task import Metrics
+from geistmed.errors import listed
+from geistmed.tasks.task import Items, Metrics, averages
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +22,6 @@ RESAMPLES = 1000
 CONFIDENCE = 0.95
 MAX_WEIGHTS = 4_000_000  # resampling weights in memory at once
 
-# What a document holds, or is predicted to hold. The label comes first; equal items are hits.
-Items = Collection[tuple[Any, ...]]
 Figures = dict[str, np.ndarray]
 
 
@@ -62,6 +62,14 @@ class Counts:
             )
             for documents in (hits, predicted, gold)
         )
+
+    def micro_f1(self, weights: np.ndarray) -> np.ndarray:
+        hits, found, wanted = (x.sum(0) @ weights for x in (self.hits, self.found, self.wanted))
+        return ratio(2 * hits, found + wanted)
+
+    @property
+    def f1(self) -> float:
+        return float(self.micro_f1(np.ones((self.hits.shape[1], 1)))[0])
 
     def figures(self, weights: np.ndarray) -> tuple[Figures, Figures]:
         """Micro and macro averages, and the rates of each label that is in gold or predicted."""
@@ -105,6 +113,8 @@ class Tally:
     others: Mapping[str, Counts] = field(default_factory=dict)  # by the prefix of their names
     rankings: Mapping[str, Ranking] = field(default_factory=dict)
     revise: Callable[[Figures], Figures] = dict  # for a shared task's own definitions
+    # Further figures that are one sum over the documents divided by another.
+    shares: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     def scores(self, final: bool = False) -> Metrics:
         """`final` adds the intervals, and names the labels that have no AUROC."""
@@ -121,7 +131,7 @@ class Tally:
             log.warning(
                 "These labels have no positive or no negative example, and are left out of the "
                 "macro AUROC: %s.",
-                ", ".join(lacking),
+                listed(lacking),
             )
         if len(once) > 1:
             self._add_intervals(metrics, len(once))
@@ -137,6 +147,8 @@ class Tally:
                 each.setdefault(label, {}).update({prefix + x: rates[x][row] for x in rates})
         if self.right:
             overall["accuracy"] = ratio(*(np.array(self.right).T @ weights.astype(float)))
+        for name, (above, below) in self.shares.items():
+            overall[name] = ratio(above @ weights, below @ weights)
         if self.rankings:
             areas = {label: ranking.auroc(weights) for label, ranking in self.rankings.items()}
             overall["auroc"] = _mean_of_defined(np.array(list(areas.values())), np.nan)
@@ -146,9 +158,9 @@ class Tally:
 
     def _add_intervals(self, metrics: Metrics, documents: int) -> None:
         samples = [self._figures(weights) for weights in resample(documents)]
-        metrics["intervals"] = _intervals([overall for overall, _ in samples], list(metrics))
+        metrics["intervals"] = _intervals([overall for overall, _ in samples], metrics)
         for label, own in metrics["per_label"].items():
-            own["intervals"] = _intervals([each[label] for _, each in samples], ["f1"])
+            own["intervals"] = _intervals([each[label] for _, each in samples], {"f1": own["f1"]})
 
 
 def resample(documents: int) -> Iterator[np.ndarray]:
@@ -164,10 +176,24 @@ def _defined(figures: Figures) -> dict[str, float]:
     return {name: float(values[0]) for name, values in figures.items() if np.isfinite(values[0])}
 
 
-def _intervals(samples: Sequence[Figures], names: Sequence[str]) -> dict[str, list[float]]:
+def _intervals(samples: Sequence[Figures], estimates: Metrics) -> dict[str, list[float]]:
     intervals, tail = {}, (1 - CONFIDENCE) / 2
-    for name in (name for name in names if name in samples[0]):
+    for name in (name for name in estimates if name in samples[0]):
         values = np.concatenate([figures[name] for figures in samples])
         if len(values := values[np.isfinite(values)]):
+            if "macro" in name:
+                # A sample lacks a third of the rare labels, and so averages over others than the
+                # data does. That moves all samples alike: their spread holds, and their place not.
+                values = np.clip(values + estimates[name] - np.median(values), 0, 1)
             intervals[name] = np.quantile(values, [tail, 1 - tail]).tolist()
     return intervals
+
+
+def spread(runs: Sequence[Metrics]) -> Metrics:
+    """Over seeds or folds. The deviation is the sample's, and `values` are in the runs' order."""
+    shared = (name for name in averages(runs[0]) if all(name in run for run in runs))
+    values = {name: [run[name] for run in runs] for name in shared}
+    return {
+        name: {"mean": statistics.fmean(own), "std": statistics.stdev(own), "values": own}
+        for name, own in values.items()
+    }

@@ -25,16 +25,20 @@ def split_tag(tag: str) -> tuple[str, str]:
     return {"L": "E", "U": "S"}.get(prefix, prefix), label
 
 
+def touched(words: Sequence[Word], start: int, end: int) -> range:
+    """The words that have a character in this span."""
+    first = bisect_right(words, start, key=lambda word: word.end)
+    return range(first, bisect_left(words, end, key=lambda word: word.start))
+
+
 def place_entities(words: Sequence[Word], entities: Iterable[Entity]) -> dict[Entity, range]:
     """The words that each entity touches. Of entities that share a word, the longest stays."""
-    starts, ends = [word.start for word in words], [word.end for word in words]
     taken = np.zeros(len(words), dtype=bool)
     placed = {}
     for entity in sorted(entities, key=lambda entity: (entity.start - entity.end, entity)):
-        first, stop = bisect_right(ends, entity.start), bisect_left(starts, entity.end)
-        if first < stop and not taken[first:stop].any():
-            taken[first:stop] = True
-            placed[entity] = range(first, stop)
+        if (held := touched(words, entity.start, entity.end)) and not taken[held].any():
+            taken[held] = True
+            placed[entity] = held
     return placed
 
 

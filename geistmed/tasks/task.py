@@ -2,13 +2,15 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from geistmed.data.document import Document, Entity
+from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded
 
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 IGNORE = -100
 
 Metrics = dict[str, Any]
+# What a document holds, or is predicted to hold. The label comes first; equal items are hits.
+Items = Collection[tuple[Any, ...]]
 
 log = logging.getLogger(__name__)
 _FLATTENED = "%s: the task %s %s."
@@ -42,6 +46,8 @@ class Task(ABC):
     # whatever the file has.
     field: str | None = None
     needs_pair = False
+    takes_pair = True
+    reads_spans = False  # `decode` gives the input's own spans their attributes, in `given`
     problem_type: str | None = None
     metric: str  # the key of `score` that picks the best checkpoint
     trial_metric: str | None = None  # what `search --trials` maximizes, if not `metric`
@@ -52,6 +58,12 @@ class Task(ABC):
             raise GeistmedError(
                 f"{document.origin or document.id}: the task {self.name} needs two texts, and "
                 "there is one. Give the second as `text_pair` (on the command line, --text-pair)."
+            )
+        if not self.takes_pair and document.text_pair is not None:
+            raise GeistmedError(
+                f"{document.origin or document.id}: the task {self.name} reads one text, and "
+                "there are two. Make the second a document of its own, or name one with "
+                "--text-column."
             )
 
     def usable(self, documents: Sequence[Document], source: str) -> list[Document]:
@@ -72,6 +84,21 @@ class Task(ABC):
     def classes(self, labels: Sequence[str]) -> list[str]:
         """The model's outputs for these labels."""
         return list(labels)
+
+    def prepare(
+        self, labels: Sequence[str], documents: Sequence[Document]
+    ) -> tuple[list[str], dict[str, Any]]:
+        """All outputs, and what `decode` will need in the config, from the training documents."""
+        return self.classes(labels), {}
+
+    def priors(self, targets: Sequence[np.ndarray]) -> np.ndarray | None:
+        """How often each output is to say yes, for a new head to start there.
+
+        From zero, the whole encoder would first be bent to say "no" to every label.
+        """
+        if self.problem_type != "multi_label_classification":
+            return None
+        return (np.sum(targets, axis=0) + 0.5) / (len(targets) + 1)
 
     @abstractmethod
     def targets(self, encoded: Encoded, class_ids: dict[str, int]) -> list[np.ndarray]:
@@ -101,6 +128,19 @@ class Task(ABC):
     @abstractmethod
     def decode(self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any) -> Document:
         """The document with the prediction that its windows' logits amount to."""
+
+    def opened(self, folder: Path) -> "Task":
+        """The task with what it keeps in a model's folder, beside the weights and the config."""
+        return self
+
+    def save(self, folder: Path) -> None:  # noqa: B027
+        """Write what `opened` reads."""
+
+    def items(self, document: Document) -> Items:
+        """What micro F1 counts."""
+        if self.field == "entities":
+            return {(one.label, *one.parts) for one in trimmed(document).entities or ()}
+        return {(label,) for label in self.labels_of(document)}
 
     @abstractmethod
     def score(

@@ -6,15 +6,13 @@ import logging
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from geistmed.claims import (
-    claiming,
-)
+from geistmed.claims import claiming
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.finetuning.experiment import Experiment
 from geistmed.finetuning.settings import Choice, FinetuneSettings
 from geistmed.processes import process_count
 from geistmed.signals import holding_signals
-from geistmed.tuning.finetune import FinetuneResult
+from geistmed.tuning.finetune import FinetuneResult, begin
 from geistmed.tuning.seeds import Seeds
 from geistmed.tuning.spaces import GRIDS, Space
 from geistmed.tuning.study import Trial, open_study
@@ -37,6 +35,8 @@ class SearchSettings(FinetuneSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(trials=self.trials)
+        if self.folds:
+            raise GeistmedError("A search has no folds. Cross-validate its winner with `finetune`.")
         if self.grid is not None and self.trials is not None:
             raise GeistmedError("Give either --grid or --trials.")
         if self.grid is not None and self.grid not in GRIDS:
@@ -54,7 +54,7 @@ def search(settings: SearchSettings) -> SearchResult:
     if process_count() > 1:
         raise GeistmedError("A search runs in one process. Start it without torchrun.")
     out = claim_out(settings, several=True)
-    experiment = Experiment(settings)
+    experiment = begin(settings)
     make_space = Space.geistbert if settings.grid else Space.around
     space = make_space(settings, experiment.task, experiment.default)
     _check_validation(experiment, space.metric)

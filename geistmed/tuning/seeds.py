@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import statistics
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,8 @@ from typing import Any
 from geistmed.finetuning.experiment import Experiment, Outcome
 from geistmed.finetuning.settings import Choice
 from geistmed.processes import process_rank
-from geistmed.tasks.task import Metrics, averages
+from geistmed.tasks.scores import spread
+from geistmed.tuning.folds import cross_validate
 from geistmed.tuning.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -22,13 +22,19 @@ class Seeds:
         self.experiment, self.out = experiment, out
         self.seeds = range(settings.seed, settings.seed + settings.seeds)
         data = {f"{one.role} data": one.fingerprint for one in experiment.records}
-        own = {"seed": settings.seed, "seeds": settings.seeds}
+        own: dict[str, Any] = {
+            "seed": settings.seed,
+            "seeds": settings.seeds,
+            "folds": settings.folds,
+        }
+        own["group_column"] = settings.group_column
         self.workspace = Workspace(
             out, experiment.identity | data | own | identity, settings.resume
         )
 
     def run(self, choice: Choice, metric: str) -> None:
-        """Train and score every seed that is not finished yet."""
+        """Train and score every fold and seed that is not finished yet."""
+        self.folds = cross_validate(self.experiment, self.workspace)
         for number, seed in enumerate(self.seeds, 1):
             if (name := f"seed-{seed}") not in self.workspace.finished:
                 log.info("Seed %d (%d of %d).", seed, number, len(self.seeds))
@@ -60,19 +66,12 @@ class Seeds:
             best.settings["seeds"] = len(outcomes)
             for role, metrics in best.scores.items():
                 metrics["seeds"] = spread([one.scores[role] for one in outcomes])
-        best = replace(best, seconds=seconds + sum(one.seconds for one in outcomes))
+        best = replace(
+            best, folds=self.folds, seconds=seconds + sum(one.seconds for one in outcomes)
+        )
         if process_rank() == 0:
             weights = self.workspace.weights(self._best())
             model = self.experiment.start(best.settings["seed"], weights)
             model.config.update(best.config)
             self.experiment.save(model, self.out, best, files)
         return best
-
-
-def spread(runs: list[Metrics]) -> Metrics:
-    """The deviation is the sample's, and `values` are in the order of the seeds."""
-    values = {name: [run[name] for run in runs] for name in averages(runs[0])}
-    return {
-        name: {"mean": statistics.fmean(own), "std": statistics.stdev(own), "values": own}
-        for name, own in values.items()
-    }

@@ -10,9 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from geistmed.checkpoints.parts import check_whole
-from geistmed.claims import (
-    claim_folder,
-)
+from geistmed.claims import claim_folder
 from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.finetune_job import trained_weights
@@ -29,7 +27,7 @@ from geistmed.training.checkpoints import (
 
 FOLDER = "unfinished-runs"
 STATE, STUDY = "state.json", "study.db"
-RUN = re.compile(r"(seed|trial)-\d+")
+RUN = re.compile(r"(seed|trial|fold)-\d+")
 FORMAT_VERSION = 1
 
 
@@ -81,6 +79,7 @@ class Workspace:
         self.folder, self.identity = out / FOLDER, json.loads(json.dumps(identity))
         self.resume = resume
         self.finished: dict[str, Any] = {}
+        self.folds: dict[str, Any] = {}
         if not resume:
             clear(out)
         elif (self.folder / STATE).exists():
@@ -92,6 +91,7 @@ class Workspace:
             is_newer = stored["format_version"] > FORMAT_VERSION
             if not is_newer:
                 before, self.finished = stored["identity"], stored["finished"]
+                self.folds = stored.get("folds", {})
         except (ValueError, KeyError, TypeError) as error:
             raise GeistmedError(f"{self.folder / STATE} is damaged: {START_ANEW}") from error
         if is_newer:
@@ -100,7 +100,7 @@ class Workspace:
 
     def write(self) -> None:
         if process_rank() == 0:
-            content = {"identity": self.identity, "finished": self.finished}
+            content = {"identity": self.identity, "finished": self.finished, "folds": self.folds}
             with staged_file(self.folder / STATE) as stream:
                 json.dump({"format_version": FORMAT_VERSION, **content}, stream)
 

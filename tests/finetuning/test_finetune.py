@@ -14,7 +14,8 @@ from geistmed.errors import GeistmedError
 from geistmed.evaluation.evaluate import EvaluateSettings, evaluate
 from geistmed.finetuning.experiment import Experiment
 from geistmed.finetuning.finetune_job import FinetuneJob
-from geistmed.finetuning.labelled import Labelled, hold_out
+from geistmed.finetuning.labelled import Labelled
+from geistmed.finetuning.splits import Splitter
 from geistmed.prediction.predictor import Predictor
 from geistmed.tasks.classify import CLASSIFY
 from geistmed.tuning.finetune import FinetuneSettings
@@ -111,7 +112,7 @@ def test_the_validation_split_is_stratified_and_keeps_copies_together():
     labels = ["a"] * 70 + ["b"] * 29 + ["c"]
     documents = [Document("", f"text {n}", label=label) for n, label in enumerate(labels)] * 2
     for seed in range(5):
-        kept, held = hold_out(Labelled("", documents), CLASSIFY, seed)
+        kept, held = Labelled("", documents).split(Splitter(documents, CLASSIFY, seed).tenth())
         assert Counter(document.label for document in held.documents) == {"a": 14, "b": 6}
         assert not {x.text for x in kept.documents} & {x.text for x in held.documents}
 

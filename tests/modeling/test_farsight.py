@@ -4,11 +4,20 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from geistmed.modeling import far
 from tests.modeling import reference
 from tests.modeling.models import batch, build, config
 from tests.modeling.test_attention import record
 
 SEP = 50
+
+
+@pytest.fixture(scope="module", params=["for each window", "for all, as on a GPU"])
+def calls(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if "GPU" in request.param:
+            patch.setattr(far, "ONE_BY_ONE", ())
+        yield request.param
 
 
 def gradients(model, outputs):
@@ -19,14 +28,14 @@ def gradients(model, outputs):
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     lengths=st.lists(st.integers(0, 70), min_size=1, max_size=3).filter(any),
     window=st.sampled_from([(16, 4), (16, 0), (16, 6), (8, 2)]),
     far_heads=st.sampled_from([[[1], [0, 1]], [[1, 0], []], [[], []]]),
 )
 @example(lengths=[3, 17, 199, 0, 16, 26, 27], window=(16, 4), far_heads=[[1], [0, 1]])
-def test_outputs_and_gradients_match_the_slow_twin(lengths, window, far_heads):
+def test_outputs_and_gradients_match_the_slow_twin(calls, lengths, window, far_heads):
     fields = {"attention_window": window[0], "window_overlap": window[1], "far_heads": far_heads}
     model, inputs = build("farsight", **fields).double(), batch(lengths, left=[len(lengths) - 1])
     ids, real = inputs["input_ids"], inputs["attention_mask"].bool()
@@ -54,13 +63,14 @@ def test_the_short_text_of_a_pair_stands_in_every_window(separators, before, aft
     assert_close(model(ids, token_type_ids=types[None])[0][0], expected, rtol=1e-7, atol=1e-5)
 
 
-def test_no_tensor_grows_with_the_square_of_the_length():
+def test_no_tensor_grows_with_the_square_of_the_length(calls):
     sizes = {"position_period": 512, "full_attention_limit": 512, "attention_window": 512}
     model = build("farsight", max_position_embeddings=8192, **sizes)
     short, long = record(model, [1000]), record(model, [8192])
     assert long.largest < 8192**2 / 7  # with two far heads in a layer
     fused = [[call for call in one.calls if "flash_attention" in call] for one in (short, long)]
-    assert len(fused[0]) == len(fused[1]) > 0
+    assert len(fused[0]) > 0
+    assert (len(fused[0]) == len(fused[1])) == ("GPU" in calls)
 
 
 def test_the_default_positions_may_be_given():

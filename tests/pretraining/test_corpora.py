@@ -78,8 +78,9 @@ def test_shares_add_up_and_never_shrink(rows, weights):
 def test_the_held_out_sample_is_bounded_and_leaves_text_to_train_on(texts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(surveying, "VALIDATION_CHARACTERS", 50)
-        held = survey(texts, "x").held
-        assert survey(texts[::-1], "x").held == held
+        keyed = [(text_key(text), text) for text in texts]
+        held = survey(keyed, "x").held
+        assert survey(keyed[::-1], "x").held == held
     size = sum(len(text) for text in texts if text_key(text) in held)
     assert size <= min(50, sum(map(len, texts)) / 2)
 

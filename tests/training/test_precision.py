@@ -77,7 +77,9 @@ def test_bf16_moves_the_weights_as_fp32_does_on_long_recomputed_documents(
     assert 0.95 < torch.cosine_similarity(*moves, dim=0) < 0.99999
 
 
-def test_prediction_is_in_fp32_unless_asked_and_bf16_is_close(tmp_path, monkeypatch, types):
+def test_a_narrow_model_predicts_in_fp32_unless_asked_and_bf16_is_close(
+    tmp_path, monkeypatch, types
+):
     processor(monkeypatch, True)
     model = toy.train(toy.long_source(tmp_path), "classify", tmp_path).out
     scores = {}
@@ -90,6 +92,26 @@ def test_prediction_is_in_fp32_unless_asked_and_bf16_is_close(tmp_path, monkeypa
         rows = map(json.loads, out.read_text().splitlines())
         scores[precision] = [score for row in rows for score in row["scores"].values()]
     assert scores["bf16"] == pytest.approx(scores["auto"], abs=0.05)
+
+
+def test_a_processor_that_gains_from_it_predicts_with_weights_held_in_bf16(tmp_path, monkeypatch):
+    model = toy.train(toy.long_source(tmp_path, hidden_size=MIN_BF16_WIDTH), "ner", tmp_path).out
+    held = []
+
+    def record(module, *_):
+        held.extend([module.weight.dtype] if isinstance(module, torch.nn.Linear) else [])
+
+    cases = [
+        (True, "auto", torch.bfloat16),
+        (True, "fp32", torch.float32),
+        (False, "auto", torch.float32),
+    ]
+    for has_bf16, precision, dtype in cases:
+        processor(monkeypatch, has_bf16)
+        with torch.nn.modules.module.register_module_forward_hook(record):
+            geistmed.Predictor(model, device="cpu", precision=precision)(tiny.text(9))
+        assert set(held) == {dtype}
+        held.clear()
 
 
 def test_a_precision_that_is_unknown_or_that_the_device_lacks_is_refused(monkeypatch):

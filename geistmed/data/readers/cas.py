@@ -131,7 +131,7 @@ def _choose(cas: Any, present: Any, wanted: str | None, file: Path) -> dict[Any,
 
 
 def _entities(cas: Any, wanted: str | None, file: Path, warn: bool) -> tuple[Entity, ...]:
-    layers, entities, bare = _layers(cas), [], 0
+    layers, entities, bare = _layers(cas), list[Entity](), 0
     for layer, feature in _choose(cas, layers, wanted, file).items():
         for one in layers.get(layer, ()):
             labels = _strings(one.get(feature)) if feature else [layer.short_name]

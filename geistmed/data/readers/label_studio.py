@@ -103,9 +103,9 @@ def _record(data: Fields, results: list[Fields] | None, settings: ReadSettings) 
         return {settings.label_column: []} | record | spans | classes
     if len(classes) == 1 and writing.CLASS not in classes:
         classes = {"labels": classes.popitem()[1]}
-    classes |= {"label": classes.pop(writing.CLASS)[0]} if classes.get(writing.CLASS) else {}
+    single = {"label": classes.pop(writing.CLASS)[0]} if classes.get(writing.CLASS) else {}
     found = [span for own in spans.values() for span in own]
-    return record | classes | {"entities": found}
+    return record | classes | single | {"entities": found}
 
 
 def _document(one: _Task, settings: ReadSettings, task: str | None) -> Document:

@@ -27,7 +27,7 @@ def placed(
     documents: Iterable[Document], folder: Path, suffix: str
 ) -> Iterator[tuple[Document, Path]]:
     """Each document with a new file inside `folder`. An id such as `2024/Weil` gets a subfolder."""
-    renamed = []
+    renamed: list[tuple[int, str]] = []
     for number, document in enumerate(documents, 1):
         name = "/".join(map(_safe, document.id.split("/", MAX_DEPTH)))
         while (file := folder / (name + suffix)).exists():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from geistmed.data.document import Document
-from geistmed.tasks.classify import label_columns
+from geistmed.tasks.label_scores import label_columns
 from geistmed.tasks.task import Task
 
 MAX_LABELS = 30  # in the matrix

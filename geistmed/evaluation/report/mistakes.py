@@ -1,10 +1,11 @@
 """The worst errors, as plain data for the page."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from geistmed.data.document import Document, Entity
+from geistmed.tasks.attributes import stated
 from geistmed.tasks.task import Task
 
 SHOWN = 25  # documents
@@ -18,6 +19,7 @@ class Piece:
     text: str
     kind: str  # "", "missed", "spurious", "both" or "right"
     tags: list[tuple[str, str]]  # the kind and label of each entity that ends here
+    depth: int = 0  # how many different spans lie over it
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,25 @@ class Mistake:
     spurious: list[str]
     passages: list[list[Piece]]
     note: str = ""
+    evidence: Sequence["Evidence"] = ()
+
+
+@dataclass(frozen=True)
+class Evidence:
+    label: str
+    is_right: bool
+    passages: list[tuple[float, str]]  # the share and the text of each
+
+
+def evidence_of(truth: Document, guess: Document) -> list[Evidence]:
+    return [
+        Evidence(
+            label,
+            label in (truth.labels or ()),
+            [(x["score"], guess.text[x["start"] : x["end"]]) for x in own],
+        )
+        for label, own in guess.evidence.items()
+    ]
 
 
 def entity_mistakes(
@@ -35,11 +56,17 @@ def entity_mistakes(
     """How many documents have errors, and those with the most."""
     cases = []
     for truth, guess in zip(gold, predicted, strict=True):
-        true, guessed = set(truth.entities or ()), set(guess.entities or ())
+        true, guessed = (set(map(_described, one.entities or ())) for one in (truth, guess))
         if true != guessed:
             cases.append((truth, true, guessed))
     cases.sort(key=lambda case: -len(case[1] ^ case[2]))
     return len(cases), [_marked(*case) for case in cases[:SHOWN]]
+
+
+def _described(entity: Entity) -> Entity:
+    """With its attributes in its label, so that a wrong one shows as an error."""
+    said = ", ".join(stated(entity))
+    return replace(entity, label=f"{entity.label} ({said})") if said else entity
 
 
 def _marked(document: Document, true: set[Entity], guessed: set[Entity]) -> Mistake:
@@ -63,15 +90,15 @@ def _marked(document: Document, true: set[Entity], guessed: set[Entity]) -> Mist
 def _passage(text: str, start: int, end: int, kinds: dict[Entity, str]) -> list[Piece]:
     """Cut at every entity's edges, since gold and predicted spans may overlap in any way."""
     near = sorted(entity for entity in kinds if entity.start < end and entity.end > start)
-    edges = {edge for entity in near for edge in (entity.start, entity.end) if start < edge < end}
+    edges = {edge for one in near for part in one.parts for edge in part if start < edge < end}
     pieces = [Piece("… " if start else "", "", [])]
     for left, right in pairwise(sorted({start, end, *edges})):
-        over = [entity for entity in near if entity.start < right and entity.end > left]
+        over = [entity for entity in near if any(a < right and b > left for a, b in entity.parts)]
         found = {kinds[entity] for entity in over}
         wrong = found - {"right"}
         kind = "both" if len(wrong) == 2 else min(wrong or found, default="")
         tags = [(kinds[entity], entity.label) for entity in over if min(entity.end, end) == right]
-        pieces.append(Piece(text[left:right], kind, tags))
+        pieces.append(Piece(text[left:right], kind, tags, len({x.parts for x in over})))
     return [*pieces, Piece(" …" if end < len(text) else "", "", [])]
 
 
@@ -85,11 +112,12 @@ def label_mistakes(
         if true != guessed:
             scores = guess.scores or {}
             distance = sum(abs((x in true) - scores.get(x, 0.0)) for x in sorted(true ^ guessed))
-            cases.append((distance, truth, true - guessed, guessed - true, scores))
+            cases.append((distance, truth, true - guessed, guessed - true, guess))
     cases.sort(key=lambda case: -case[0])
 
     mistakes = []
-    for _, truth, *sides, scores in cases[:SHOWN]:
+    for _, truth, *sides, guess in cases[:SHOWN]:
+        scores = guess.scores or {}
         texts = [text for text in (truth.text, truth.text_pair) if text is not None]
         unshown = sum(len(text[MAX_TEXT:]) for text in texts)
         missed, spurious = (
@@ -97,5 +125,7 @@ def label_mistakes(
         )
         passages = [[Piece(text[:MAX_TEXT], "", [])] for text in texts]
         note = f"{unshown:,} more characters are not shown" if unshown else ""
-        mistakes.append(Mistake(truth.id, missed, spurious, passages, note))
+        mistakes.append(
+            Mistake(truth.id, missed, spurious, passages, note, evidence_of(truth, guess))
+        )
     return len(cases), mistakes

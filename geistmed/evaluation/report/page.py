@@ -11,7 +11,7 @@ from geistmed.data.document import Document
 from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.evaluation.report import figures
-from geistmed.evaluation.report.mistakes import entity_mistakes, label_mistakes
+from geistmed.evaluation.report.mistakes import SHOWN, entity_mistakes, evidence_of, label_mistakes
 from geistmed.outputs import PathLike, staged_file
 from geistmed.tasks.task import Metrics, Task, averages
 
@@ -34,6 +34,7 @@ def write_report(
     gold: Sequence[Document],
     predicted: Sequence[Document],
     metrics: Metrics,
+    warnings: Sequence[str] = (),
 ) -> None:
     gold, predicted = list(map(trimmed, gold)), list(map(trimmed, predicted))
     has_entities = predicted[0].entities is not None
@@ -41,7 +42,13 @@ def write_report(
     wrong, mistakes = (
         entity_mistakes(gold, predicted) if has_entities else label_mistakes(task, gold, predicted)
     )
-    per_label = metrics.get("per_label", {})
+    pairs = zip(gold, predicted, strict=True)
+    right = [(x, y) for x, y in pairs if y.evidence and task.items(x) == task.items(y)]
+    tables = {
+        kind: metrics[f"per_{kind}"]
+        for kind in ("label", "attribute")
+        if metrics.get(f"per_{kind}")
+    }
     templates = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -50,8 +57,13 @@ def write_report(
         facts=facts,
         metrics=metrics,
         averages=averages(metrics),
-        per_label=per_label,
-        columns=list(dict.fromkeys(name for own in per_label.values() for name in averages(own))),
+        warnings=warnings,
+        tables=tables,
+        columns={
+            kind: list(dict.fromkeys(name for own in each.values() for name in averages(own)))
+            for kind, each in tables.items()
+        },
+        examples=[(truth.id, evidence_of(truth, guess)) for truth, guess in right[:SHOWN]],
         confusion=figures.confusion(gold, predicted) if has_matrix else None,
         curves=figures.curves(task, gold, predicted),
         size=figures.SIZE,

@@ -1,0 +1,97 @@
+"""A torch model -> an ONNX graph for any length and batch size."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from geistmed.checkpoints.parts import GRAPH, GRAPH_DATA
+from geistmed.conversions.onnx.families import LAYOUTS
+from geistmed.errors import GeistmedError
+from geistmed.modeling.attention import SelfAttention
+from geistmed.modeling.configuration import LongConfig
+
+OPSET = 20  # the first with GELU
+MAX_BYTES = 2_000_000_000  # in one protobuf file
+
+
+class Exported(nn.Module):
+    """A model's first output: its logits, or without a head its hidden states."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, config = model, model.config
+        if isinstance(config, LongConfig) and config.model_type not in LAYOUTS:
+            raise GeistmedError(f"A plugin's '{config.model_type}' model cannot become a graph.")
+        for layer in model.modules():
+            if isinstance(layer, SelfAttention):
+                LAYOUTS[config.model_type].prepare(layer)
+
+    def forward(self, ids: Tensor, mask: Tensor, types: Tensor | None = None) -> Tensor:
+        model, encoder = self.model, self.model.base_model
+        if not isinstance(model.config, LongConfig):
+            more = {} if types is None else {"token_type_ids": types}
+            return model(input_ids=ids, attention_mask=mask, **more)[0]
+        layout = LAYOUTS[model.config.model_type](model.config, ids, mask)
+        hidden = layout.embed(encoder.embeddings, ids, 0 * ids if types is None else types)
+        for layer in encoder.encoder.layer:
+            context = layout.context(layer.attention.self, hidden).flatten(-2)
+            hidden = layer.attention.output(context, hidden)
+            hidden = layer.output(layer.intermediate(hidden), hidden)
+        hidden, summary = layout.finish(hidden)
+        if type(model).__name__.endswith("ForSequenceClassification"):
+            hidden = encoder.pooler(summary)
+        return hidden if model is encoder else model.classifier(hidden)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter tells of its own internals."""
+    logs = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [log.level for log in logs]
+    try:
+        for log in logs:
+            log.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for log, level in zip(logs, levels, strict=True):
+            log.setLevel(level)
+
+
+def trace(model: Any, example: dict[str, Tensor], names: Sequence[str]) -> Any:
+    """The graph, as `onnx_ir.Model`. `names` are those of the output and its dimensions."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    try:
+        with _quietly(), torch.no_grad():
+            program = torch.onnx.export(
+                Exported(model).eval(),
+                tuple(example.values()),
+                input_names=list(example),
+                output_names=list(names),
+                opset_version=OPSET,
+                dynamic_shapes=[{0: "batch", 1: "length"}] * len(example),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise GeistmedError(f"torch cannot export this model to ONNX: {reason}") from error
+    assert program is not None
+    graph = program.model
+    ClearMetadataAndDocStringPass()(graph)  # stack traces, which hold this machine's paths
+    graph.metadata_props.clear()
+    return graph
+
+
+def save_graph(graph: Any, folder: Path) -> None:
+    import onnx_ir
+
+    size = sum(value.const_value.nbytes for value in graph.graph.initializers.values())
+    onnx_ir.save(graph, folder / GRAPH, external_data=GRAPH_DATA if size > MAX_BYTES else None)

@@ -1,0 +1,67 @@
+"""What is said of a span, such as that it is negated: which attributes are learned, and how."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from geistmed.data.document import Document, Entity
+
+PREFIX = "attribute:"
+# More than this is free text, such as a comment, which must not get into a model's config.
+MAX_VALUES, MAX_WORDS, MAX_CHARACTERS = 20, 3, 40
+
+Value = bool | str | None  # None for a span that lacks an attribute of several values
+
+
+def attribute_values(documents: Sequence[Document]) -> dict[str, list[Value]]:
+    """What each attribute can be. One that is only ever true or false is false where absent."""
+    entities = [entity for document in documents for entity in document.entities or ()]
+    values: dict[str, list[Value]] = {}
+    for name in sorted({name for entity in entities for name in entity.attributes}):
+        seen = {entity.attributes.get(name) for entity in entities}
+        values[name] = [False, True] if seen <= {None, False, True} else sorted(seen, key=repr)
+    return values
+
+
+def is_free_text(values: Sequence[Value]) -> bool:
+    texts = [value for value in values if isinstance(value, str)]
+    is_long = any(len(text.split()) > MAX_WORDS or len(text) > MAX_CHARACTERS for text in texts)
+    return is_long or len(texts) > MAX_VALUES
+
+
+def attribute_classes(values: Mapping[str, Sequence[Value]]) -> list[str]:
+    pairs = ([name, value] for name, own in values.items() for value in own)
+    return [PREFIX + json.dumps(pair, ensure_ascii=False) for pair in pairs]
+
+
+class Attributes:
+    """A model's outputs for attributes: one for each value of each."""
+
+    def __init__(self, class_ids: Mapping[str, int]) -> None:
+        self.columns: dict[str, dict[Value, int]] = defaultdict(dict)
+        for text, column in class_ids.items():
+            if text.startswith(PREFIX):
+                name, value = json.loads(text.removeprefix(PREFIX))
+                self.columns[name][value] = column
+
+    def targets(self, entity: Entity) -> dict[int, bool]:
+        return {
+            column: value == entity.attributes.get(name, None if None in own else False)
+            for name, own in self.columns.items()
+            for value, column in own.items()
+        }
+
+    def decode(self, logits: np.ndarray) -> dict[str, bool | str]:
+        """`logits` is the mean over a span's tokens."""
+        best = {
+            x: max(own, key=lambda value: logits[own[value]]) for x, own in self.columns.items()
+        }
+        return {name: value for name, value in best.items() if value is not None}
+
+
+def stated(entity: Entity) -> list[str]:
+    """A span's attributes in words: "negated", "certainty=possible". What is false is left out."""
+    pairs = sorted(entity.attributes.items())
+    return [name if value is True else f"{name}={value}" for name, value in pairs if value]

@@ -1,0 +1,133 @@
+"""What a span model says of each token, and how spans follow from it.
+
+All outputs are linear in a token's vector, so the model is any encoder's own token classifier.
+A run of words is a span of some label with the product of four probabilities:
+
+    inside   the least, among its words, of lying in a span of that label
+    start    that its first word, being inside, starts one
+    end      that its last word, being inside, ends one
+    span     that this start and this end belong together, which tells nested spans apart
+
+Each is learned only where those before it hold, so there are few decisions for each word.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+import numpy as np
+from scipy.special import expit
+
+from geistmed.data.document import Entity
+from geistmed.data.spans import entity_of
+from geistmed.tasks.attributes import Attributes
+from geistmed.tasks.encoding import Encoded, Word
+from geistmed.tasks.tags import touched
+from geistmed.tasks.task import IGNORE
+
+# "gap" is the probability that a word between a span's first and last is no part of it.
+KINDS = ("inside", "start", "end", "gap", "span")
+RANK = 8  # the last 2 * RANK outputs: a start's vector and an end's, whose product adds to "span"
+PAIR_CLASSES = [f"pair:{number}" for number in range(2 * RANK)]
+# A row of targets is about a run of tokens. These columns come before those of the outputs.
+FIRST, STOP, PAIRED, WEIGHT = range(LEAD := 4)
+ATTRIBUTE_WEIGHT = 4  # a span is one decision among those for all the words around it
+# A span that is more likely than not may overlap others. A weaker one needs free words.
+LIKELY, POSSIBLE = 0.5, 0.15
+
+Columns = dict[str, int]  # by kind
+
+
+def label_columns(class_ids: Mapping[str, int]) -> dict[str, Columns]:
+    labels = [name.removeprefix("inside:") for name in class_ids if name.startswith("inside:")]
+    return {label: {kind: class_ids[f"{kind}:{label}"] for kind in KINDS} for label in labels}
+
+
+def member_words(words: Sequence[Word], entity: Entity) -> list[int]:
+    return sorted({index for part in entity.parts for index in touched(words, *part)})
+
+
+def as_entity(words: Sequence[Word], members: Sequence[int], label: str, score: float) -> Entity:
+    runs = ([x for _, x in run] for _, run in groupby(enumerate(members), lambda x: x[1] - x[0]))
+    return entity_of([(words[x[0]].start, words[x[-1]].end) for x in runs], label, score=score)
+
+
+def document_targets(encoded: Encoded, class_ids: Mapping[str, int]) -> np.ndarray:
+    """A row for each word, for each pairing of a start with an end, and for each span."""
+    words, labels, attributes = encoded.words, label_columns(class_ids), Attributes(class_ids)
+    size = len(class_ids) - len(PAIR_CLASSES)
+    spans: dict[str, list[list[int]]] = {label: [] for label in labels}
+    rows: list[tuple[int, int, int, int, dict[int, bool]]] = []
+    for entity in encoded.document.entities or ():
+        if entity.label in labels and (held := member_words(words, entity)):
+            spans[entity.label].append(held)
+            rows.append((held[0], held[-1], False, ATTRIBUTE_WEIGHT, attributes.targets(entity)))
+
+    by_word = np.full((len(words), size), IGNORE, np.int8)
+    for label, own in spans.items():
+        inside, start, end, gap, span = (labels[label][kind] for kind in KINDS)
+        by_word[:, inside] = 0
+        for held in own:
+            by_word[held[0] : held[-1] + 1, [inside, start, end, gap]] = 1, 0, 0, 0
+        for held in own:
+            by_word[held[0], start] = by_word[held[-1], end] = 1
+            by_word[sorted(set(range(held[0], held[-1])) - set(held)), gap] = 1
+        edges = {(held[0], held[-1]) for held in own}
+        reach = 2 * max((last - first + 1 for first, last in edges), default=0)
+        for first in np.flatnonzero(by_word[:, start] == 1).tolist():
+            ahead = by_word[first : first + reach]
+            ends = first + np.flatnonzero(
+                (ahead[:, end] == 1) & ahead[:, inside].cumprod().astype(bool)
+            )
+            rows += [(first, last, True, 1, {span: (first, last) in edges}) for last in ends]
+
+    rows = [(x, x, False, 1, {}) for x in range(len(words))] + [row for row in rows if row[-1]]
+    table = np.full((len(rows), LEAD + size), IGNORE, np.int32)
+    table[: len(words), LEAD:] = by_word
+    for row, (first, last, paired, weight, truths) in zip(table, rows, strict=True):
+        # Training divides by the number of cells, and a word has about this many.
+        weight *= LEAD + len(labels)
+        row[:LEAD] = words[first].tokens.start, words[last].tokens.stop, paired, weight
+        row[[LEAD + column for column in truths]] = list(truths.values())
+    return table
+
+
+class TokenOutputs:
+    """The joined windows of one document."""
+
+    def __init__(self, words: Sequence[Word], logits: np.ndarray) -> None:
+        self.words = [word for word in words if word.tokens.stop <= len(logits)]
+        self.logits, self.sums = logits, np.pad(logits.cumsum(0, dtype=float), ((1, 0), (0, 0)))
+        self.first = np.array([word.tokens.start for word in self.words], dtype=int)
+        self.stop = np.array([word.tokens.stop for word in self.words], dtype=int)
+
+    def mean(self, first: int | np.ndarray, last: int | np.ndarray) -> np.ndarray:
+        """Over the tokens from one word to another."""
+        low, high = self.first[first], self.stop[last]
+        return (self.sums[high] - self.sums[low]) / np.expand_dims(high - low, -1)
+
+    def spans(self, labels: Mapping[str, Columns], longest: int) -> list[Entity]:
+        taken, found = np.zeros(len(self.words), dtype=bool), []
+        for score, label, held in sorted(self._candidates(labels, longest), reverse=True):
+            if score >= LIKELY or not taken[held].any():
+                taken[held] = True
+                found.append(as_entity(self.words, held, label, round(score, 4)))
+        return sorted(found)
+
+    def _candidates(
+        self, labels: Mapping[str, Columns], longest: int
+    ) -> Iterator[tuple[float, str, list[int]]]:
+        every = np.arange(len(self.words))
+        by_word = expit(self.mean(every, every))
+        for label, columns in labels.items():
+            inside, start, end, gap = (by_word[:, columns[kind]] for kind in KINDS[:4])
+            for first in np.flatnonzero(inside * start >= POSSIBLE).tolist():
+                ahead = every[first : first + longest]
+                scores = start[first] * np.minimum.accumulate(inside[ahead]) * end[ahead]
+                ahead, scores = ahead[scores >= POSSIBLE], scores[scores >= POSSIBLE]
+                query = self.logits[self.first[first], -2 * RANK : -RANK]
+                pairs = self.logits[self.stop[ahead] - 1, -RANK:] @ query
+                scores *= expit(self.mean(first, ahead)[:, columns["span"]] + pairs)
+                for last, score in zip(ahead.tolist(), scores.tolist(), strict=True):
+                    if score >= POSSIBLE:
+                        held = range(first, last + 1)
+                        yield score, label, [x for x in held if x in (first, last) or gap[x] < 0.5]

@@ -1,0 +1,94 @@
+"""The task `spans`, from training to the card."""
+
+import json
+import re
+
+import pytest
+import transformers
+
+import geistmed
+from tests import tiny
+from tests.finetuning import toy
+
+
+def row(text, *spans):
+    entities = [
+        {"start": text.index(words), "end": text.index(words) + len(words), "label": label}
+        | {"attributes": more[0] if more else {}}
+        for words, label, *more in spans
+    ]
+    return {"text": text, "entities": entities}
+
+
+NEGATED = {"negated": True}
+ROWS = [
+    row("keine Fraktur im Knie", ("Fraktur im Knie", "Befund", NEGATED), ("Knie", "Ort")),
+    row("eine Fraktur der Schulter", ("Fraktur der Schulter", "Befund"), ("Schulter", "Ort")),
+    row(
+        "Wunde und Schmerzen",
+        ("Wunde", "Befund"),
+        ("Wunde", "Ort"),
+        ("Schmerzen", "Befund", {"time": "past"}),
+    ),
+    row("Der Befund der Lunge ist gut", ("Befund der Lunge", "Ort"), ("Lunge", "Ort")),
+    row("Wir empfehlen eine Kontrolle"),
+]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return tiny.write_jsonl(tmp_path_factory.mktemp("spans") / "train.jsonl", ROWS)
+
+
+@pytest.fixture(scope="module")
+def model(start, data):
+    return toy.train(
+        start("bert"), "spans", data.parent, train=data, test=data, epochs=150, lr=5e-3
+    )
+
+
+def test_a_tiny_model_learns_nested_spans_by_heart(model, data):
+    assert [model.metrics[x] for x in ("f1", "nested_f1", "attribute_f1")] == [1, 1, 1]
+    assert set(model.metrics["per_attribute"]) == {"negated", "time=past"}
+    assert geistmed.evaluate(geistmed.EvaluateSettings(model.out, data)).metrics == model.metrics
+    config = transformers.AutoModelForTokenClassification.from_pretrained(model.out).config
+    assert config.longest_span == 6
+
+
+@pytest.mark.parametrize("family", ["roberta", "farsight", "longformer", "nystromformer"])
+def test_every_encoder_trains_with_lora_on_long_texts(start, tmp_path, family):
+    data = toy.write(tmp_path, "ner", "train", 6, length=90)
+    result = toy.train(start(family), "spans", tmp_path, train=data, test=data, lora=True)
+    assert (result.out / "adapter").is_dir()
+    assert geistmed.evaluate(geistmed.EvaluateSettings(result.out, data)).metrics == result.metrics
+
+
+def test_given_spans_are_kept_and_get_their_attributes(model, cli, tmp_path, learned):
+    rows = [row(ROWS[0]["text"], ("Fraktur im Knie", "Term", {"code": "S82"})), row("gut")]
+    given = tiny.write_jsonl(tmp_path / "given.jsonl", rows)
+    first, second = map(
+        json.loads, cli("predict", model.out, given, "--keep-spans").stdout.splitlines()
+    )
+    [kept] = first["entities"]
+    assert (kept["label"], kept["attributes"]) == ("Term", {"code": "S82", "negated": True})
+    assert second["entities"] == []
+    assert (
+        "needs a model of the task spans"
+        in cli("predict", learned("ner").out, given, "--keep-spans").stderr
+    )
+    assert "has no spans" in cli("predict", model.out, "--text", "gut", "--keep-spans").stderr
+
+
+def test_nesting_and_attributes_are_shown(model, cli, tmp_path, capsys):
+    shown = cli("predict", model.out, "--text", ROWS[0]["text"]).stdout
+    assert "keine [Fraktur im Knie Befund]\n" in shown
+    assert re.search(r"Knie +Ort .* False", shown)
+    wrong = [row(ROWS[0]["text"], ("Fraktur im Knie", "Befund"), ("Knie", "Ort", NEGATED))]
+    gold, page = tiny.write_jsonl(tmp_path / "gold.jsonl", wrong), tmp_path / "report.html"
+    assert cli("evaluate", model.out, gold, "--report", page).code == 0
+    assert all(
+        x in page.read_text() for x in ("Befund (negated)", ' nested">Knie', "<h2>Attributes")
+    )
+    code = re.search(r"```python\n(.*?)```", (model.out / "README.md").read_text(), re.DOTALL)[1]
+    exec(code.replace('"MODEL"', repr(str(model.out))) + f"print(predict({ROWS[0]['text']!r}))", {})
+    assert "'negated': True" in capsys.readouterr().out
