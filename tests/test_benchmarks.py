@@ -1,7 +1,10 @@
+import pytest
+
 from benchmarks import codes, farsight, gpu, two_facts
 from tests.modeling.models import config
 
 
+@pytest.mark.slow
 def test_the_gpu_command_runs_at_a_tiny_size(capsys, tmp_path):
     gpu.main(["--tiny", "--out", str(tmp_path / "figures.md")])
     printed = capsys.readouterr().out
@@ -19,6 +22,7 @@ def test_farsight_is_timed_against_the_windows(tmp_path, capsys):
     assert "| training step |" in printed
 
 
+@pytest.mark.slow
 def test_only_far_heads_join_two_facts_from_different_windows():
     task = {"window": 16, "gap": 48, "steps": 300, "seed": 0}
     assert two_facts.accuracy(True, **task) > 0.9

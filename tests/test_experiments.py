@@ -19,6 +19,8 @@ from tests.finetuning import toy
 
 WINDOW = ["--window", str(tiny.SOURCE_LENGTH)]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
@@ -117,13 +119,14 @@ def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
     tiny.write_jsonl(summaries / "train.jsonl", rows[:40])
     tiny.write_jsonl(summaries / "dev.jsonl", rows[35:])
     assert len(coding.choose_documents(summaries, full=False)[1]) == 10
-    figures, table = run(coding, "--seeds", "0")
-    assert list(figures) == ["baseline-0", "coding-0", "multilabel-0", "evidence"]
+    figures, table = run(coding, "--seeds", "2")
+    assert list(figures) == ["baseline", "coding", "multilabel", "evidence"]
+    assert [len(figures[way]["each"]) for way in coding.WAYS] == [1, 2, 2]
     before, without, control = figures.pop("evidence")["means"]
     assert without < min(before, control)
-    assert table.count(" to ") == 2
+    assert table.count("\n|") == 5
     assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
-    assert figures["baseline-0"]["test"]["f1"] > 0.9
+    assert figures["baseline"]["test"]["f1"] > 0.9
     scores = run(pooling)[0]["frozen"]["scores"]
     assert len({tuple(scores[name]) for name in ("first", "mean", "max")}) == 3
 

@@ -11,7 +11,7 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -20,3 +20,4 @@ jobs:
           cache: pip
           cache-dependency-path: requirements-dev.txt
       - run: .ci/run
+      - run: scripts/test -m slow

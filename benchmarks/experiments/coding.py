@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +16,17 @@ from benchmarks.experiments.bench import (
     describe_training,
     gain,
     geistmed,
+    last_step,
     mean_and_each,
     parser,
+    percent,
     write_documents,
 )
 from geistmed import Document, Predictor, read_documents
 from geistmed.tasks.coding import passages
 
-# The model to start from, and the task.
-WAYS = {"coding": ("source", "coding"), "multilabel": ("source", "multilabel")}
 BASELINE = "baseline"
+WAYS = (BASELINE, "coding", "multilabel")
 TRAIN, TEST = 400, 200
 DELETIONS = 60  # the codes whose evidence is deleted
 CHAPTER = re.compile("[IVX]+")  # groups are ranges, such as C00-C97
@@ -35,7 +36,7 @@ def _read(file: Path) -> list[Document]:
     return list(read_documents(file, task="multilabel"))
 
 
-def choose_documents(data: Path, full: bool) -> tuple[list[Document], list[Document]]:
+def choose_documents(data: Path, full: bool = False) -> tuple[list[Document], list[Document]]:
     """Training and test documents with their chapters. No test text is in the training file."""
     train, dev = (
         [replace(x, labels=tuple(filter(CHAPTER.fullmatch, x.labels or ()))) for x in _read(file)]
@@ -49,16 +50,19 @@ def choose_documents(data: Path, full: bool) -> tuple[list[Document], list[Docum
     return draw(train, min(TRAIN, len(train))), draw(test, min(TEST, len(test)))
 
 
-def measure(bench: Bench, train: Path, test: Path, way: str, seed: int) -> Figures:
-    name, given = f"{way}-{seed}", ("--train", train, "--seed", seed)
+def measure(bench: Bench, train: Path, test: Path, way: str) -> Figures:
+    """The F1 of each seed, and all scores of the one that is best on the validation data."""
+    model, given, each = bench.folder / way, ("--train", train, "--test", test), None
     if way == BASELINE:
-        model = bench.folder / name
         geistmed("baseline", "--task", "multilabel", *given, "--out", model, "--overwrite")
     else:
-        model = bench.train(name, "finetune", WAYS[way][0], "--task", WAYS[way][1], *given)
-    geistmed("predict", model, test, "--out", found := bench.folder / f"{name}.jsonl")
-    scored = geistmed("score", test, found, "--task", "coding")
-    return {"test": scored["metrics"], "training": describe_training(model)}
+        bench.train(
+            way, "finetune", "source", "--task", way, *given, "--seeds", bench.settings["seeds"]
+        )
+        each = last_step(model)["metrics"].get("seeds", {}).get("f1", {}).get("values")
+    geistmed("predict", model, test, "--out", found := bench.folder / f"{way}.jsonl")
+    scores = geistmed("score", test, found, "--task", "coding")["metrics"]
+    return {"test": scores, "each": each or [scores["f1"]], "training": describe_training(model)}
 
 
 def deletions(found: Sequence[Document]) -> Iterator[tuple[str, float, str, str]]:
@@ -93,38 +97,31 @@ def measure_evidence(bench: Bench, run: str) -> Figures:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    command = parser(__doc__, [BASELINE, *WAYS, "evidence"])
+    command = parser(__doc__, [*WAYS, "evidence"])
     command.add_argument("--full", action="store_true", help="the files whole, with all codes")
-    command.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    command.add_argument("--seeds", type=int, default=3, help="how many")
     options = command.parse_args(arguments)
-    bench, data = (
-        Bench("coding-full" if options.full else "coding", options),
-        options.data / "clef-icd10",
-    )
+    bench = Bench("coding-full" if options.full else "coding", options, seeds=options.seeds)
+    data = options.data / "clef-icd10"
     train, test = data / "train.jsonl", data / "dev.jsonl"
     if not options.full:
-        sides = zip(("train", "test"), choose_documents(data, full=False), strict=True)
+        sides = zip(("train", "test"), choose_documents(data), strict=True)
         train, test = (write_documents(bench.folder / f"{x}.jsonl", own) for x, own in sides)
-    for seed, way in product(options.seeds, options.only):
-        if way != "evidence":
-            bench.measure(f"{way}-{seed}", partial(measure, bench, train, test, way, seed))
-    if "evidence" in options.only and (runs := bench.runs("coding")):
-        bench.measure("evidence", partial(measure_evidence, bench, runs[0]))
+    for way in (way for way in WAYS if way in options.only):
+        bench.measure(way, partial(measure, bench, train, test, way))
+    if "evidence" in options.only and "coding" in bench.figures:
+        bench.measure("evidence", partial(measure_evidence, bench, "coding"))
 
-    def row(way: str, runs: list[str]) -> list[str]:
-        figures = [bench.figures[run] for run in runs]
-        cells = [mean_and_each(own["test"][name] for own in figures) for name in scores]
-        pairs = [(run.replace(way, BASELINE), run) for run in runs if way != BASELINE]
-        files = (
-            [bench.folder / f"{x}.jsonl" for x in own] for own in pairs if own[0] in bench.figures
-        )
-        gains = ", ".join(gain("multilabel", test, *own) for own in files)
-        return [way, *cells, gains, figures[0]["training"]]
+    def row(way: str) -> list[str]:
+        own, files = bench.figures[way], (bench.folder / f"{x}.jsonl" for x in (BASELINE, way))
+        compared = way != BASELINE and BASELINE in bench.figures
+        cells = [mean_and_each(own["each"]), *(percent(own["test"], name) for name in scores)]
+        return [way, *cells, gain("multilabel", test, *files) if compared else "", own["training"]]
 
     scores = ("f1", "macro_f1", "recall_at_3")
     bench.report(
-        ["model", *scores, f"f1 minus the {BASELINE}", "training"],
-        (row(way, bench.runs(way)) for way in (BASELINE, *WAYS) if bench.runs(way)),
+        ["model", "mean F1 (each seed's)", *scores, f"f1 minus the {BASELINE}", "training"],
+        (row(way) for way in WAYS if way in bench.figures),
     )
     if own := bench.figures.get("evidence"):
         print(

@@ -1,6 +1,6 @@
 """What `finetune` and `search` are given, and what follows where nothing is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
@@ -26,7 +26,7 @@ class FinetuneSettings(TrainingSettings):
     warmup: float | None = None  # a share of the steps
     truncate: bool = False
     seeds: int = 1  # runs, with `seed` and the numbers after it
-    folds: int | None = None  # cross-validate on `train` first
+    folds: int | None = field(default=None, kw_only=True)  # cross-validate on `train` first
 
     def __post_init__(self) -> None:
         super().__post_init__()

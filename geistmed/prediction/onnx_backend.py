@@ -44,7 +44,13 @@ def run_windows(session: Any, pad_id: int, windows: Sequence[Window]) -> np.ndar
         own = np.s_[row, : len(window.input_ids)]
         ids[own], mask[own], types[own] = window.input_ids, 1, window.token_type_ids
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
-    return session.run(None, {one.name: inputs[one.name] for one in session.get_inputs()})[0]
+    try:
+        return session.run(None, {one.name: inputs[one.name] for one in session.get_inputs()})[0]
+    except Exception as error:
+        raise GeistmedError(
+            f"ONNX Runtime failed on {shape[1]:,} tokens: {error} If memory ran out, lower "
+            "--max-length."
+        ) from error
 
 
 def open_backend(located: Located, config: Any, task: Task, options: Options) -> Backend:

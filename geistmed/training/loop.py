@@ -25,7 +25,7 @@ from geistmed.training.checkpoints import Checkpoints, remove_checkpoints
 from geistmed.training.job import Job, Schedule
 from geistmed.training.recomputation import Recomputation
 from geistmed.training.settings import TrainingSettings
-from geistmed.training.sharding import launched_with_fsdp
+from geistmed.training.sharding import keep_ties_together, launched_with_fsdp
 from geistmed.training.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,7 @@ class JobTrainer(Trainer):
         self.job, self.recomputation, self.hardware, self.tokens = job, recomputation, hardware, 0
         self.model_accepts_loss_kwargs = True  # `Job.loss` divides by the step's label count
         self.remove_callback(PrinterCallback)
+        keep_ties_together(self)
 
     def take_tokens(self) -> int:
         tokens, self.tokens = self.tokens, 0

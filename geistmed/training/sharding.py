@@ -18,6 +18,26 @@ def check_sharding(wanted: bool, hardware: Hardware) -> None:
         raise GeistmedError("FSDP needs several GPUs, and geistmed started with torchrun.")
 
 
+def keep_ties_together(trainer: Any) -> None:
+    """Shard all that is outside the layers as one unit, so that any of it may be tied.
+
+    accelerate would set the embeddings apart, but BERT ties its decoder's bias to another module.
+    """
+    prepare, names = trainer.accelerator.prepare, ("get_input_embeddings", "get_output_embeddings")
+
+    def without_embeddings(*parts: Any, **options: Any) -> Any:
+        own = vars(trainer.model)
+        own.update(dict.fromkeys(names, lambda: None))
+        try:
+            return prepare(*parts, **options)
+        finally:
+            for name in names:
+                del own[name]
+
+    if trainer.is_fsdp_enabled:
+        trainer.accelerator.prepare = without_embeddings
+
+
 def whole_model(trainer: Any, model: Any, rebuild: Callable[[], Any]) -> Any:
     """The trained model, unsharded in the first process. All processes must call this."""
     if not trainer.is_fsdp_enabled:

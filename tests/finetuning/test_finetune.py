@@ -89,7 +89,7 @@ def test_accumulation_changes_no_gradient(start, tmp_path, monkeypatch, task, fa
         settings = FinetuneSettings(
             start(family), task, train, tmp_path, epochs=1, batch_size=8, micro_batch_size=rows
         )
-        experiment = Experiment(settings)
+        experiment = Experiment(settings, plugins.load("tasks", task))
         model, _ = experiment.fit(experiment.default, tmp_path, False, "f1")
         before = experiment.start(0).state_dict()
         weights.append({name: w - before[name] for name, w in model.state_dict().items()})

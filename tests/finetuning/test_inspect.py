@@ -69,7 +69,7 @@ def test_out_writes_what_was_read(cli, tmp_path):
         ('{"text": "a"}\n{"text', "old.jsonl", "line 2"),
         ("\n", "old.jsonl", "holds no documents"),
         ('{"text": "a"}', "data/a.jsonl", "also an input"),
-        ('{"text": "a"}', "new.csv", "JSON Lines"),
+        ('{"text": "a"}\n{"text', "new.csv", "line 2"),
     ],
 )
 def test_a_failure_changes_no_file(cli, tmp_path, content, out, message):

@@ -6,12 +6,12 @@ from rich.console import Console
 
 import geistmed
 from geistmed.cli import output
+from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
-from geistmed.prediction import inference
+from geistmed.prediction import passes
 from geistmed.prediction.predict import PredictSettings, predict
 from geistmed.prediction.predictor import Predictor
-from geistmed.tasks.encoding import MAX_CHARACTERS
 from tests import tiny
 from tests.finetuning import toy
 
@@ -27,6 +27,7 @@ def test_predictions_stream_in_input_order_without_the_gold_labels(cli, learned,
     assert all(row.keys() == {"id", "text", "entities"} for row in rows)
     assert rows[0]["entities"] == [
         {"start": 4, "end": 9, "label": "null", "score": pytest.approx(1, abs=0.2)}
+        | {"text": "Lunge"}
     ]
     out = tmp_path / "out.jsonl"
     assert cli("predict", model, *sources, "--out", out, "--json").json["documents"] == 5
@@ -49,7 +50,7 @@ def test_a_megabyte_is_read_to_its_last_line(learned):
 
 
 def test_ten_times_the_documents_take_no_more_memory(learned, tmp_path, monkeypatch):
-    monkeypatch.setattr(inference, "LOOK_AHEAD", 0.02)  # so that few documents fill it
+    monkeypatch.setattr(passes, "LOOK_AHEAD", 0.02)  # so that few documents fill it
     peaks = []
     for count in (30, 300):
         rows = [{"text": f"{n} Knie" + " " * 20_000} for n in range(count)]
@@ -109,7 +110,7 @@ def test_bad_input_is_refused_before_the_weights_load(cli, learned, bert, tmp_pa
         "no such file": (model, good, tmp_path / "missing.txt"),
         "line 2: the document has 10,000,000 characters": (model, big, "--out", tmp_path / "out"),
         "good.jsonl is also an input": (model, folder, "--out", good),
-        "config.json is also an input": (model, good, "--out", model / "config.json"),
+        "config.json belongs to a model": (model, good, "--out", model / "config.json"),
         "no head for any of the tasks": (bert, good),
         "either the data": (model,),
         "--text-pair goes with --text": (model, good, "--text-pair", "a"),

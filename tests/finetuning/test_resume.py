@@ -89,6 +89,7 @@ def test_seeds_give_mean_and_spread_and_validation_picks_the_model(start, tmp_pa
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
+@pytest.mark.slow
 def test_two_processes_train_the_model_that_one_does(start, tmp_path):
     # No batch divides evenly, and the last of an epoch leaves one process without a row.
     files = toy.data(tmp_path, "multilabel", train=21)

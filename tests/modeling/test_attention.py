@@ -163,6 +163,7 @@ def test_inference_in_pieces_equals_the_pass_that_training_takes(family, monkeyp
 @pytest.mark.parametrize(
     "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.real)]
 )
+@pytest.mark.slow
 def test_compiling_changes_nothing_and_leaves_the_layers_in_one_graph(family, compiler):
     model, graphs = build(family, num_hidden_layers=1), []
 

@@ -159,8 +159,8 @@ if accelerate.PartialState().is_main_process:
 @pytest.mark.parametrize(
     ("fsdp", "optimizer", "length", "model"),
     [
-        (False, "adamw", 32, "longformer"),
-        (True, "lamb", 64, "longformer"),
+        pytest.param(False, "adamw", 32, "longformer", marks=pytest.mark.slow),
+        pytest.param(True, "lamb", 64, "longformer", marks=pytest.mark.slow),
         (True, "adamw", 32, "bert"),
     ],
 )

@@ -4,9 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
-from geistmed.tasks.encoding import MAX_CHARACTERS, Cuts, DocumentEncoder, split_tokens
+from geistmed.tasks.encoding import Cuts, DocumentEncoder, split_tokens
 from tests import tiny
 
 

@@ -15,6 +15,7 @@ from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.document import Document, Entity
 from geistmed.data.reading import read_documents
+from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.ner import NER
@@ -87,7 +88,7 @@ def test_decomposed_umlauts_get_offsets_into_the_text_as_given(kind):
 def test_real_letters_keep_their_spans(shared_data, name):
     encode = DocumentEncoder(load_tokenizer(locate(shared_data / "tokenizers" / name)), 512)
     gold = list(read_documents(shared_data / "grascco" / "test.jsonl", task="ner"))
-    lost = sum(len(set(one.entities) - set(round_trip(one, encode))) for one in gold)
+    lost = sum(len(set(trimmed(one).entities) - set(round_trip(one, encode))) for one in gold)
     warned = sum(int(line.split()[0]) for line in NER.warnings([*map(encode, gold)]))
     assert lost == warned <= 3
 

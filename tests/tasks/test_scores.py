@@ -132,9 +132,12 @@ def test_intervals_are_those_of_rescoring_each_resample(monkeypatch):
 
     metrics = CLASSIFY.score(gold, predicted, final=True)
     assert metrics["intervals"]["auroc"] == interval(auroc)
-    assert metrics["intervals"]["macro_f1"] == interval(
-        lambda s: sklearn.f1_score(true[s], guessed[s], average="macro")
-    )
+
+    def macro(sample):
+        return sklearn.f1_score(true[sample], guessed[sample], average="macro")
+
+    shift = macro(slice(None)) - np.median([macro(sample) for sample in drawn])
+    assert metrics["intervals"]["macro_f1"] == interval(lambda s: macro(s) + shift)
     assert metrics["per_label"]["a"]["intervals"]["f1"] == interval(
         lambda s: sklearn.f1_score(true[s], guessed[s], pos_label="a")
     )

@@ -220,7 +220,7 @@ def test_mistakes_are_explained_and_leave_nothing(cli, bert, corpus, tmp_path):
 def test_the_input_model_is_never_overwritten(cli, model, corpus):
     before = {file: file.read_bytes() for file in model.iterdir()}
     outcome = cli("tokenizer", "extend", model, corpus, "--out", model, "--overwrite")
-    assert "also the input" in outcome.stderr
+    assert "also an input" in outcome.stderr
     assert {file: file.read_bytes() for file in model.iterdir()} == before
 
 

@@ -63,6 +63,7 @@ def test_the_precision_follows_the_processor_and_the_model_unless_given(
 
 @pytest.mark.parametrize("family", ["longformer", "nystromformer"])
 @pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.slow
 def test_bf16_moves_the_weights_as_fp32_does_on_long_recomputed_documents(
     tmp_path, monkeypatch, family, lora
 ):

@@ -7,15 +7,19 @@ from typing import Any
 from geistmed.checkpoints.parts import GRAPH, GRAPH_DATA
 
 
-def _head(graph: Any) -> list[str]:
-    """The nodes after the last layer, also under the name that a Gemm gets when it is split."""
+def _kept(graph: Any) -> list[str]:
+    """The head's nodes, and those with a matrix for each attention head, which int8 cannot run."""
     nodes = list(graph.graph)
     norms = [place for place, node in enumerate(nodes) if node.op_type == "LayerNormalization"]
-    return [
-        node.name + end
-        for node in nodes[max(norms, default=len(nodes)) :]
-        for end in ("", "_MatMul")
+    stacked = [
+        node
+        for node in nodes
+        if node.op_type == "MatMul"
+        and (own := node.inputs[1]).is_initializer()
+        and len(own.shape) != 2
     ]
+    kept = nodes[max(norms, default=len(nodes)) :] + stacked
+    return [node.name + end for node in kept for end in ("", "_MatMul")]  # a Gemm is split
 
 
 def quantize(graph: Any, folder: Path) -> None:
@@ -26,7 +30,7 @@ def quantize(graph: Any, folder: Path) -> None:
     logging.root.addHandler(silent := logging.NullHandler())
     try:
         file = folder / GRAPH
-        quantize_dynamic(file, file, ["MatMul"], per_channel=True, nodes_to_exclude=_head(graph))
+        quantize_dynamic(file, file, ["MatMul"], per_channel=True, nodes_to_exclude=_kept(graph))
     finally:
         logging.root.removeHandler(silent)
     (folder / GRAPH_DATA).unlink(missing_ok=True)
