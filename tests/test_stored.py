@@ -11,6 +11,7 @@ import transformers
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
+from geistmed import Predictor
 from geistmed.cards.history import History
 
 STORED = Path(__file__).parent / "stored" / "1"
@@ -59,3 +60,15 @@ def test_a_setting_that_a_later_release_adds_stops_no_resume(name, cli):
     outcome = cli(*command.split(), "--resume", "--json")
     assert "afresh" not in outcome.stderr
     assert outcome.json["out"] == name
+
+
+def test_farsight_spans_coding_a_baseline_and_an_export_give_their_old_predictions():
+    shutil.unpack_archive("predictors.tar.xz", filter="data")  # the hashed tables are mostly zeros
+    expected = json.loads(Path("expected.json").read_text())
+    assert list(expected) == ["baseline", "coding", "onnx", "spans"]
+    for name, old in expected.items():
+        found = Predictor(name)(old["text"]).to_dict()
+        assert found.get("scores", {}) == pytest.approx(old.get("scores", {}), abs=1e-4)
+        assert found.get("entities", []) == [
+            pytest.approx(x, abs=1e-3) for x in old.get("entities", [])
+        ]
