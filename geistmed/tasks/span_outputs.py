@@ -4,11 +4,12 @@ All outputs are linear in a token's vector, so the model is any encoder's own to
 A run of words is a span of some label with the product of four probabilities:
 
     inside   the least, among its words, of lying in a span of that label
-    start    that its first word, being inside, starts one
-    end      that its last word, being inside, ends one
+    start    that its first word starts one, as it must if the word before lies in none
+    end      that its last word ends one, as it must if the word after lies in none
     span     that this start and this end belong together, which tells nested spans apart
 
-Each is learned only where those before it hold, so there are few decisions for each word.
+Each is learned only where those before it leave it open. So where spans neither nest nor touch,
+`inside` is all there is to learn, and a small set will do.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -51,6 +52,12 @@ def as_entity(words: Sequence[Word], members: Sequence[int], label: str, score: 
     return entity_of([(words[x[0]].start, words[x[-1]].end) for x in runs], label, score=score)
 
 
+def _neighbours(by_word: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each word, the value of the one before and of the one after; 0 beyond the text."""
+    padded = np.pad(by_word, 1)
+    return padded[:-2], padded[2:]
+
+
 def document_targets(encoded: Encoded, class_ids: Mapping[str, int]) -> np.ndarray:
     """A row for each word, for each pairing of a start with an end, and for each span."""
     words, labels, attributes = encoded.words, label_columns(class_ids), Attributes(class_ids)
@@ -79,6 +86,8 @@ def document_targets(encoded: Encoded, class_ids: Mapping[str, int]) -> np.ndarr
                 (ahead[:, end] == 1) & ahead[:, inside].cumprod().astype(bool)
             )
             rows += [(first, last, True, 1, {span: (first, last) in edges}) for last in ends]
+        before, after = _neighbours(by_word[:, inside])
+        by_word[before == 0, start] = by_word[after == 0, end] = IGNORE
 
     rows = [(x, x, False, 1, {}) for x in range(len(words))] + [row for row in rows if row[-1]]
     table = np.full((len(rows), LEAD + size), IGNORE, np.int32)
@@ -120,6 +129,8 @@ class TokenOutputs:
         by_word = expit(self.mean(every, every))
         for label, columns in labels.items():
             inside, start, end, gap = (by_word[:, columns[kind]] for kind in KINDS[:4])
+            before, after = _neighbours(inside)
+            start, end = 1 - before * (1 - start), 1 - after * (1 - end)
             for first in np.flatnonzero(inside * start >= POSSIBLE).tolist():
                 ahead = every[first : first + longest]
                 scores = start[first] * np.minimum.accumulate(inside[ahead]) * end[ahead]

@@ -78,6 +78,21 @@ def test_gaps_and_attributes_come_back_also_across_windows():
     ]
 
 
+def test_spans_that_neither_nest_nor_touch_need_no_starts_and_ends():
+    one = document([span(0, 0), span(4, 6), span(7, 8, "B"), span(28, 29)])
+    encoded, config, [table] = outputs_for(one)
+    logits = np.full((WORDS + 2, len(config.id2label)), -9.0)
+    for column, name in config.id2label.items():
+        kind = name.partition(":")[0]
+        if kind == "inside":
+            logits[1:-1, column] = 18 * table[:WORDS, LEAD + column] - 9
+        elif kind in ("start", "end"):
+            assert 1 not in table[:, LEAD + column]
+        elif kind in ("span", "pair"):
+            logits[:, column] = 9
+    assert SPANS.decode(encoded, [logits], config).entities == one.entities
+
+
 def test_targets_grow_with_the_length_and_pair_only_what_could_be_confused():
     one = document([span(0, 1), span(2, 3), span(10, 11)])
     [table] = outputs_for(one)[2]
