@@ -2,6 +2,18 @@
 
 from functools import cache
 
+# Faker lacks many of the largest towns. This list is model-written.
+_LARGE = """
+    Aachen Augsburg Berlin Bielefeld Bochum Bonn Bottrop Braunschweig Bremen Bremerhaven Chemnitz
+    Cottbus Darmstadt Dortmund Dresden Duisburg Düsseldorf Erfurt Erlangen Frankfurt Freiburg Fürth
+    Gelsenkirchen Gießen Göttingen Greifswald Gütersloh Hagen Halle Hamburg Hamm Hannover Heidelberg
+    Heilbronn Herne Hildesheim Homburg Ingolstadt Jena Kaiserslautern Karlsruhe Kassel Kiel
+    Klagenfurt Koblenz Köln Krefeld Leipzig Leverkusen Lübeck Ludwigshafen Magdeburg Mainz Mannheim
+    Marburg Moers Mönchengladbach Mülheim München Münster Neuss Nürnberg Oberhausen Offenbach
+    Oldenburg Osnabrück Paderborn Pforzheim Potsdam Recklinghausen Regensburg Remscheid Reutlingen
+    Rostock Saarbrücken Salzgitter Siegen Solingen Stuttgart Trier Ulm Wiesbaden Wolfsburg Wuppertal
+    Würzburg
+"""
 # Towns that are ordinary words too.
 _WORDS = {"Essen", "Lage", "Hof", "Burg", "Regen", "Norden", "Brand", "Zug", "Bad", "Sankt", "Neu"}
 
@@ -28,7 +40,8 @@ def surnames() -> frozenset[str]:
 
 @cache
 def cities() -> frozenset[str]:
-    from faker.providers.address import de_AT, de_DE
+    from faker.providers.address import de_AT, de_CH, de_DE
 
-    own = (name.split()[0] for x in (de_AT, de_DE) for name in x.Provider.cities)
+    own = [name.split()[0] for x in (de_AT, de_CH, de_DE) for name in x.Provider.cities]
+    own += _LARGE.split()
     return frozenset(name for name in own if name.isalpha() and name.istitle()) - _WORDS

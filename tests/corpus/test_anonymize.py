@@ -85,6 +85,8 @@ def test_patterns(label, values, form):
         ("Mit Herrn Moos zur Reha", "Mit Herrn [NAME] zur Reha"),
         ("Mit Grüßen\n\nK. Öz\nOberärztin", "Mit Grüßen\n\n[NAME]\nOberärztin"),
         ("Lindenweg 3a, 50667 Köln", "[STREET], [ZIP] [CITY]"),
+        ("wohnhaft Lindenweg 3, Obertann, kam", "wohnhaft [STREET], [CITY], kam"),
+        ("in Leipzig, aus Zürich, in Ruhe", "in [CITY], aus [CITY], in Ruhe"),
         ("Seit 2000 und ED 3/15", "Seit [DATE] und ED [DATE]"),
         ("Herr Berg, Bergs Knie, BERG, Bergtour", "Herr [NAME], [NAME] Knie, [NAME], Bergtour"),
     ],

@@ -109,6 +109,7 @@ _PATTERNS = [
         ("ZIP", rf"(?<![\w.,/-])(?P<it>{_ZIP})(?<!000) (?!{UNIT}){_CITY}", True),
         ("ZIP", rf"(?:\b(?:{_STREET}),?|wohnhaft(?: in)?:?) (?P<it>\d{{4,5}}) {_CITY}", False),
         ("CITY", rf"\b(?:wohnhaft|wohnt|lebt|geboren) in (?P<it>{_CITY})", False),
+        ("CITY", rf"\bwohnhaft(?: in)?:? (?:{_STREET}), (?P<it>{_CITY})", False),
         ("CITY", rf"\b(?P<it>{_CITY}), (?:den|am) ?(?:{_WHOLE_DATE})", False),
         (
             "HOSPITAL",
