@@ -19,6 +19,7 @@ from geistmed.tasks.encoding import DocumentEncoder, Window
 from geistmed.tasks.task import Task
 
 PASS_TOKENS = 512  # more would leave the processor's caches, and buy no speed
+SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes twice the time of its two parts
 
 
 def open_session(file: Path) -> Any:
@@ -29,10 +30,10 @@ def open_session(file: Path) -> Any:
     options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
     options.log_severity_level = 3
     options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0  # as torch does
-    # Without VNNI, the quickest int8 instruction would saturate.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
-        return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            str(file), options, ["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
+        )
     except Exception as error:  # it has a class for each cause, and no common one
         raise GeistmedError(f"{file} does not load: {error}") from error
 

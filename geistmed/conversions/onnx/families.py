@@ -15,9 +15,14 @@ from geistmed.modeling.nystrom import pseudo_inverse
 HIDDEN = -1e30  # not minus infinity, of which a row of padding would make NaN
 
 
+def weights(scores: Tensor, allowed: Tensor) -> Tensor:
+    """ONNX Runtime adds a mask several times as fast as it selects by one."""
+    return (scores + torch.where(allowed, 0.0, HIDDEN)).softmax(-1)
+
+
 def attend(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor) -> Tensor:
     """(..., queries, dim), with `query` scaled already."""
-    return torch.where(allowed, query @ key.mT, HIDDEN).softmax(-1) @ value
+    return weights(query @ key.mT, allowed) @ value
 
 
 class Layout:
@@ -120,7 +125,7 @@ class Nystromformer(Layout):
         sizes = member.sum(-1, keepdim=True)[:, None]  # (batch, 1, landmarks, 1)
         queries, keys = (member[:, None] @ x / sizes.clamp(min=1) for x in (query, key))
         used = sizes.mT > 0
-        among = torch.where(used, queries @ keys.mT, HIDDEN).softmax(-1) * used.mT
+        among = weights(queries @ keys.mT, used) * used.mT
         inverse = pseudo_inverse(among, self.config.scale_inverse_per_head)
         summary = attend(queries, key, value, self.real[:, None, None])
         return attend(query, keys, inverse @ summary, used)
@@ -191,14 +196,12 @@ class Farsight(Layout):
         if attention.far_bias is None:
             return local
         heads, far = list(local.unbind(1)), self.config.far_heads[attention.index]
-        for head, bias in zip(
-            far, attention.far_bias.weight, strict=True
-        ):  # one by one, for memory
+        # One by one, for memory.
+        for head, bias in zip(far, attention.far_bias.weight, strict=True):
             asking, keys, values = (x[:, :, head] for x in (query, key, value))
             far_keys, far_values = (x[:, head][self.home][:, None] for x in projected[1:])
             scores = torch.cat([asking @ keys.mT, asking @ far_keys.mT + bias], -1)
-            weights = torch.where(self.sees, scores, HIDDEN).softmax(-1)
-            near, away = weights.split([keys.shape[2], far_keys.shape[2]], -1)
+            near, away = weights(scores, self.sees).split([keys.shape[2], far_keys.shape[2]], -1)
             seen = (near @ values + away @ far_values).flatten(0, 2)[self.kept]
             heads[head] = torch.where(self.is_home[:, None], seen, heads[head])
         return torch.stack(heads, 1)

@@ -28,6 +28,9 @@ class Exported(nn.Module):
         self.model, config = model, model.config
         if isinstance(config, LongConfig) and config.model_type not in LAYOUTS:
             raise GeistmedError(f"A plugin's '{config.model_type}' model cannot become a graph.")
+        if not isinstance(config, LongConfig):
+            # Fused attention would be traced with a guard against NaN that doubles its time.
+            model.set_attn_implementation("eager")
         for layer in model.modules():
             if isinstance(layer, SelfAttention):
                 LAYOUTS[config.model_type].prepare(layer)

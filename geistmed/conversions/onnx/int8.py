@@ -30,7 +30,9 @@ def quantize(graph: Any, folder: Path) -> None:
     logging.root.addHandler(silent := logging.NullHandler())
     try:
         file = folder / GRAPH
-        quantize_dynamic(file, file, ["MatMul"], per_channel=True, nodes_to_exclude=_kept(graph))
+        # Seven bits for a weight: with eight, a processor without VNNI would saturate.
+        options: dict[str, Any] = {"per_channel": True, "reduce_range": True}
+        quantize_dynamic(file, file, ["MatMul"], nodes_to_exclude=_kept(graph), **options)
     finally:
         logging.root.removeHandler(silent)
     (folder / GRAPH_DATA).unlink(missing_ok=True)
