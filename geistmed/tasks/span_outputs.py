@@ -82,9 +82,8 @@ def document_targets(encoded: Encoded, class_ids: Mapping[str, int]) -> np.ndarr
         reach = 2 * max((last - first + 1 for first, last in edges), default=0)
         for first in np.flatnonzero(by_word[:, start] == 1).tolist():
             ahead = by_word[first : first + reach]
-            ends = first + np.flatnonzero(
-                (ahead[:, end] == 1) & ahead[:, inside].cumprod().astype(bool)
-            )
+            is_end = (ahead[:, end] == 1) & ahead[:, inside].cumprod().astype(bool)
+            ends = (first + np.flatnonzero(is_end)).tolist()
             rows += [(first, last, True, 1, {span: (first, last) in edges}) for last in ends]
         before, after = _neighbours(by_word[:, inside])
         by_word[before == 0, start] = by_word[after == 0, end] = IGNORE
