@@ -26,7 +26,7 @@ from tests.modeling.models import FAMILIES, batch, build
 TASKS = {"ner": "ner", "spans": "ner", "coding": "multilabel", **{x: x for x in toy.TASKS[1:]}}
 # Tracing takes seconds. These have every task and every family.
 QUICK = [
-    *[("bert", "ner"), ("roberta", "classify"), ("farsight", "spans"), ("farsight", "nli")],
+    *[("bert", "ner"), ("roberta", "classify"), ("bert", "nli"), ("farsight", "spans")],
     *[("longformer", "coding"), ("nystromformer", "multilabel")],
 ]
 ALL = [
@@ -52,7 +52,8 @@ def exported(tmp_path_factory):
             )
             model.save_pretrained(source)
         data = toy.data(folder, TASKS[task], 128)
-        model = toy.train(source, task, folder, epochs=4, lora=task == "classify", **data).out
+        epochs = 16 if int8 else 4  # any rounding tips a model that is still undecided
+        model = toy.train(source, task, folder, epochs=epochs, lora=task == "classify", **data).out
         check = {"int8": True, "check": data["test"]} if int8 else {}
         return model, geistmed.export(
             geistmed.ExportSettings(model, folder / "onnx", to="onnx", **check)

@@ -65,6 +65,7 @@ def landscape(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+@pytest.mark.slow
 def test_a_killed_search_repeats_no_finished_trial(cli, settings, tmp_path):
     own = settings(trials=4, epochs=2, batch_size=8, out=tmp_path / "whole")
     whole, out = search(own), tmp_path / "100% out?"

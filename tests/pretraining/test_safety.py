@@ -156,11 +156,12 @@ if accelerate.PartialState().is_main_process:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fsdp", "optimizer", "length", "model"),
     [
-        pytest.param(False, "adamw", 32, "longformer", marks=pytest.mark.slow),
-        pytest.param(True, "lamb", 64, "longformer", marks=pytest.mark.slow),
+        (False, "adamw", 32, "longformer"),
+        (True, "lamb", 64, "longformer"),
         (True, "adamw", 32, "bert"),
     ],
 )
