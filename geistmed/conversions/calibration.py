@@ -52,6 +52,8 @@ def calibrate(model: Any, tokenizer: Any, passages: Passages, heads: int) -> Cal
             for seed, row in enumerate(islice(cycle(rows), count))
         ]
 
+    longest = max(map(len, passages.learning[:STEPS]))
+    model.config.far_tokens = max(longest - model.config.attention_window, 1)
     biases = _learn_biases(model.eval().requires_grad_(False), masked(passages.learning, STEPS))
     shut = torch.full_like(biases, -torch.inf)
     best = biases.flatten().topk(heads)

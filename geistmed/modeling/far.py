@@ -1,18 +1,15 @@
 """Far heads: one softmax over a token's own window and the homes of all tokens outside it."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from .layouts import Blocks, Grid, additive_mask, fused_attention
 from .overlap import Windows
 
-# Where a call costs nothing, one for each window saves the mask, the padding and the hidden keys.
-ONE_BY_ONE = ("cpu",)
-
 
 class FarAttention:
-    """For one document. On a GPU it is one fused call, in which all windows share the keys.
+    """For one document: one fused call, in which all windows share the keys.
 
     The window, which has been attended to already, takes part as one *stand-in* key. Its score
     is the log of the window's summed weights, less the head's bias. Extra columns carry that
@@ -30,19 +27,15 @@ class FarAttention:
         self.inside = additive_mask(self.windows.real[self.own, None, None], torch.float32)
         outside = pad(~windows.holds[self.own], (0, 1), value=True)  # and the stand-in
         self.outside = additive_mask(outside[:, None, None], dtype)
-        self.homes, self.far_keys = windows.homes, []
-        if device.type in ONE_BY_ONE:
-            beyond = pad(~windows.holds, (0, 1), value=True)
-            self.far_keys = [own.nonzero()[:, 0] for own in beyond]
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, local: Tensor, biased: nn.Module
+        self, query: Tensor, key: Tensor, value: Tensor, local: Tensor, bias: Tensor
     ) -> Tensor:
         """From (slots, heads, dim) to (tokens, heads, dim). `local` is the windows' result."""
         dim = query.shape[-1]
         extra = 2 if query.is_cpu else 8  # CUDA's kernels need a multiple of 8
         query = self.blocks.spread(query[self.home] * dim**-0.5).transpose(1, 2)
-        score = biased(self._window_score(query, key))  # (blocks, heads, block, 1)
+        score = self._window_score(query, key) - bias[:, None, None]  # (blocks, heads, block, 1)
         # Half precision would round the score too coarsely, so a second column holds the rest.
         rounded = score.to(query.dtype)
         rest = pad((score - rounded).detach().to(query.dtype), (0, extra - 2))
@@ -53,21 +46,10 @@ class FarAttention:
             torch.cat([pad(x[self.home], (0, extra)), stand_in]).transpose(0, 1).contiguous()
             for x in (key, value)
         )
-        seen = self._look_outside(query, key, value)  # (tokens, heads, dim + extra)
+        key, value = (x.expand(len(query), -1, -1, -1) for x in (key, value))
+        seen = fused_attention(query, key, value, self.outside, scale=1.0)
+        seen = self.blocks.collect(seen.transpose(1, 2))  # (tokens, heads, dim + extra)
         return torch.addcmul(seen[..., :dim], seen[..., -1:], local[self.home])
-
-    def _look_outside(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        if not self.far_keys:
-            key, value = (x.expand(len(query), -1, -1, -1) for x in (key, value))
-            seen = fused_attention(query, key, value, self.outside, scale=1.0)
-            return self.blocks.collect(seen.transpose(1, 2))
-        asking, parts = self.blocks.collect(query.transpose(1, 2)).split(self.homes), []
-        for own, far in zip(asking, self.far_keys, strict=True):
-            inputs = (own.transpose(0, 1), key.index_select(1, far), value.index_select(1, far))
-            parts.append(
-                fused_attention(*(x[None] for x in inputs), None, scale=1.0)[0].transpose(0, 1)
-            )
-        return torch.cat(parts)
 
     def _window_score(self, query: Tensor, key: Tensor) -> Tensor:
         key = self.windows.spread(key)[self.own].transpose(1, 2)  # (blocks, heads, window, dim)

@@ -1,5 +1,6 @@
 """Farsight: the source's own windows inside one model, and a few heads that see past them."""
 
+import math
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +23,7 @@ from .layers import OwnRate, StartsAtZero
 from .layouts import FullAttention
 from .overlap import Windows, repeated_ends
 from .packing import Packing
+from .tiles import Tiles, can_tile
 
 
 class GeistmedFarsightConfig(LongConfig):
@@ -30,6 +32,7 @@ class GeistmedFarsightConfig(LongConfig):
     Args:
         window_overlap: The tokens that neighbouring windows share. A quarter of one unless given.
         far_heads: For each layer, the heads that also see outside their window. None unless given.
+        far_tokens: How many tokens outside a window the biases were set for. See `far_discount`.
         sep_token_id: Tells the two texts of a pair apart.
     """
 
@@ -38,6 +41,7 @@ class GeistmedFarsightConfig(LongConfig):
 
     window_overlap: int | None = None
     far_heads: list[list[int]] | None = None
+    far_tokens: int | None = None
     sep_token_id: int | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -58,6 +62,14 @@ class GeistmedFarsightConfig(LongConfig):
         known = all(len(heads.intersection(own)) == len(own) for own in self.far_heads)
         if len(self.far_heads) != self.num_hidden_layers or not known:
             raise ValueError("far_heads must list each layer's heads from 0, and each head once.")
+        if self.far_tokens is not None and self.far_tokens < 1:
+            raise ValueError(f"far_tokens must be at least 1, and not {self.far_tokens}.")
+
+    def far_discount(self, length: int) -> float:
+        """What is taken off the biases, so that more far text gets no larger share of a softmax."""
+        if self.far_tokens is None:
+            return 0.0
+        return math.log(max((length - self.layer_windows[0]) / self.far_tokens, 1))
 
 
 class FarBias(nn.Module, StartsAtZero, OwnRate):
@@ -67,9 +79,9 @@ class FarBias(nn.Module, StartsAtZero, OwnRate):
         super().__init__()
         self.weight = nn.Parameter(biases)
 
-    def forward(self, window_score: Tensor) -> Tensor:
-        """To a softmax, lowering the window's scores is the same as raising the others."""
-        return window_score - self.weight[:, None, None]
+    def forward(self, discount: float = 0.0) -> Tensor:
+        """(heads,)"""
+        return self.weight.to(torch.promote_types(self.weight.dtype, torch.float32)) - discount
 
 
 class FarsightPlan:
@@ -85,11 +97,7 @@ class FarsightPlan:
             documents.append(Windows(len(marks), size, config.window_overlap, ends, device))
         self.local = FullAttention([x for one in documents for x in one.sizes], device, dtype)
         self.slots = [len(one.token) for one in documents]
-        self.far = [
-            FlexFar(one) if uses_flex(config) else FarAttention(one, dtype)
-            for one in documents
-            if any(config.far_heads)
-        ]
+        self.discounts = [config.far_discount(length) for length in packing.long]
         self.windows = [len(one.sizes) for one in documents]
 
         def joined(parts: list[Tensor], sizes: list[int]) -> Tensor:
@@ -104,6 +112,15 @@ class FarsightPlan:
         self.first = (self.local.position == 0).nonzero()[:, 0] + short  # (windows,)
         self.heads = [torch.tensor(own, device=device) for own in config.far_heads]
 
+        self.tiles: Tiles | None = None
+        self.far: list[FarAttention | FlexFar] = []
+        if can_tile(config, device) and not uses_flex(config):
+            self.tiles = Tiles(documents, self.discounts, self.long_home)
+        elif any(config.far_heads):
+            self.far = [
+                FlexFar(one) if uses_flex(config) else FarAttention(one, dtype) for one in documents
+            ]
+
 
 class FarsightAttention(SelfAttention):
     def __init__(self, config: Any, layer: int) -> None:
@@ -114,13 +131,17 @@ class FarsightAttention(SelfAttention):
     def attend_long(
         self, hidden: Tensor, query: Tensor, key: Tensor, value: Tensor, plan: FarsightPlan
     ) -> Tensor:
+        heads = plan.heads[self.index]
+        if plan.tiles is not None:
+            bias = None if self.far_bias is None else self.far_bias()
+            return plan.tiles.attend(query, key, value, heads, bias)
         context = plan.local.attend(query, key, value, self.dropout)
         if self.far_bias is None:
             return context
-        heads = plan.heads[self.index]
         inputs = (x.index_select(1, heads).split(plan.slots) for x in (query, key, value, context))
         seen = [
-            far.attend(*own, self.far_bias) for far, *own in zip(plan.far, *inputs, strict=True)
+            far.attend(*own, self.far_bias(discount))
+            for far, discount, *own in zip(plan.far, plan.discounts, *inputs, strict=True)
         ]
         # Only the backward pass needs the windows' result as it was.
         put = context.index_put if context.requires_grad else context.index_put_

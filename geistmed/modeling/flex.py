@@ -80,13 +80,9 @@ class FlexFar:
         self.flex = Flex(lambda query, key: seen[own[query], key], own, self.of_slot)
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, local: Tensor, biased: Any
+        self, query: Tensor, key: Tensor, value: Tensor, local: Tensor, bias: Tensor
     ) -> Tensor:
-        bias, of_token, of_slot = (
-            -biased(query.new_zeros(())).flatten(),
-            self.of_token,
-            self.of_slot,
-        )
+        of_token, of_slot = self.of_token, self.of_slot
 
         def score(plain: Tensor, row: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
             return torch.where(of_token[query] == of_slot[key], plain, plain + bias[head])

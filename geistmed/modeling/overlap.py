@@ -31,13 +31,14 @@ class Windows:
         first, stop = ends[0], length - ends[1]
         room = size - sum(ends)
         self.stride = room - overlap
-        starts = range(first, max(stop - overlap, first + 1), self.stride)
-        borders = [0, *(start + overlap // 2 for start in starts[1:]), length]
-        self.sizes = [min(room, stop - start) + sum(ends) for start in starts]
-        self.homes = [high - low for low, high in pairwise(borders)]  # how many each window has
+        self.starts = range(first, max(stop - overlap, first + 1), self.stride)
+        self.stops = [min(start + room, stop) for start in self.starts]
+        self.sizes = [min(room, stop - start) + sum(ends) for start in self.starts]
+        self.borders = [0, *(start + overlap // 2 for start in self.starts[1:]), length]
+        self.homes = [high - low for low, high in pairwise(self.borders)]  # how many in each window
 
         token = torch.arange(length, device=device)
-        start = torch.tensor(starts, device=device)[:, None]
+        start = torch.tensor(self.starts, device=device)[:, None]
         repeated = (token < first) | (token >= stop)
         self.holds = repeated | ((start <= token) & (token < start + room))  # (windows, tokens)
         self.window, self.token = self.holds.nonzero(as_tuple=True)  # (slots,)

@@ -92,6 +92,7 @@ def test_calibration_opens_heads_that_help_and_changes_nothing_else(
     before, after = (step["metrics"][x] for x in ("loss_in_windows", "loss_with_far_heads"))
     assert after < before - 2 * step["metrics"]["standard_error"]
     assert f"{before:.3f} in windows, {after:.3f} with far heads" in outcome.stdout
+    assert load(out).config.far_tokens == 85 + 2 - 32
     card = (out / "README.md").read_text()
     assert f"| loss with far heads | {after:.4g} |" in card
     assert "| calibration | letters.jsonl | 32 |" in card

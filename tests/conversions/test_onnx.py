@@ -46,7 +46,8 @@ def exported(tmp_path_factory):
             settings = geistmed.ConvertSettings(source, folder / "long", family, 256, **heads)
             source = geistmed.convert(settings).out
         if family == "farsight":
-            config = json.loads((source / "config.json").read_text()) | {"far_heads": [[1, 2]]}
+            config = json.loads((source / "config.json").read_text())
+            config |= {"far_heads": [[1, 2]], "far_tokens": 40}
             model = type(own := build("farsight", "AutoModelForMaskedLM"))(
                 own.config.from_dict(config)
             )
@@ -85,7 +86,7 @@ def test_the_export_gives_torchs_predictions(exported, family, task):
     ("family", "fields"),
     [
         ("farsight", {"sep_token_id": 7}),
-        ("farsight", {"attention_window": 8, "window_overlap": 0}),
+        ("farsight", {"attention_window": 8, "window_overlap": 0, "far_tokens": None}),
         ("longformer", {"attention_window": [4, 40]}),
         ("longformer", {"full_attention_limit": 0}),
         ("nystromformer", {}),

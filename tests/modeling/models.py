@@ -28,7 +28,7 @@ def config(family, **fields):
         defaults |= {"num_landmarks": 4, "conv_kernel_size": 5}
     if family == "farsight":
         far_heads = [[1], [0, 1]][: fields.get("num_hidden_layers", 2)]
-        defaults |= {"attention_window": 16, "far_heads": far_heads}
+        defaults |= {"attention_window": 16, "far_heads": far_heads, "far_tokens": 28}
     return transformers.AutoConfig.for_model(f"geistmed-{family}", **defaults | fields)
 
 

@@ -124,6 +124,9 @@ def farsight(model, ids, types, before=1, after=1):
         bias = torch.full((attention.heads,), -torch.inf, dtype=homes.dtype)
         if far_heads:
             bias[far_heads] = attention.far_bias.weight
+        outside = len(ids) - config.attention_window
+        if config.far_tokens and outside > config.far_tokens:
+            bias = (bias.exp() * config.far_tokens / outside).clamp(min=1e-300).log()
         for index, (own, hidden) in enumerate(zip(held, list(states), strict=True)):
             seen = torch.cat([hidden, homes[[x for x in range(len(ids)) if x not in own]]])
             query = _heads(attention, attention.query(hidden))

@@ -1,10 +1,13 @@
+import math
+
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from geistmed.modeling import far
+from geistmed.modeling import tiles
+from geistmed.modeling.overlap import Windows
 from tests.modeling import reference
 from tests.modeling.models import batch, build, config
 from tests.modeling.test_attention import record
@@ -12,11 +15,15 @@ from tests.modeling.test_attention import record
 SEP = 50
 
 
-@pytest.fixture(scope="module", params=["for each window", "for all, as on a GPU"])
+@pytest.fixture(scope="module", params=["in tiles", "in tiles for many threads", "as on a GPU"])
 def calls(request):
     with pytest.MonkeyPatch.context() as patch:
         if "GPU" in request.param:
-            patch.setattr(far, "ONE_BY_ONE", ())
+            patch.setattr(tiles, "KERNEL", "one_that_torch_lacks")
+        if "threads" in request.param:
+            patch.setattr(tiles, "RUN_SLOTS", 40)
+            patch.setattr(tiles, "MIN_KEYS", 5)
+            patch.setattr(torch, "get_num_threads", lambda: 6)
         yield request.param
 
 
@@ -73,6 +80,41 @@ def test_no_tensor_grows_with_the_square_of_the_length(calls):
     assert (len(fused[0]) == len(fused[1])) == ("GPU" in calls)
 
 
+@given(
+    length=st.integers(2, 150),
+    window=st.sampled_from([(16, 4), (16, 0), (16, 7), (8, 2)]),
+    ends=st.sampled_from([(1, 1), (3, 1), (1, 3)]),
+)
+def test_the_tiles_cover_once_what_lies_outside_a_home_window(length, window, ends):
+    laid = Windows(length + sum(ends), *window, ends, torch.device("cpu"))
+    covered = torch.zeros(2 * [len(laid.home)], dtype=torch.long)
+    for queries, keys in tiles.far_tiles(laid, 0, len(laid.sizes)):
+        assert queries
+        assert keys
+        covered[queries.start : queries.stop, keys.start : keys.stop] += 1
+    assert covered.equal((~laid.holds[laid.window[laid.home]]).long())
+
+
+def test_in_bf16_it_stays_near_fp32(calls):
+    model, inputs, results = build("farsight"), batch([90, 9, 41]), []
+    for half in (True, False):
+        with torch.autocast("cpu", enabled=half):
+            hidden = model(**inputs).last_hidden_state
+        found = gradients(model, [hidden])
+        biases = [found[name] for name in found if "far_bias" in name]
+        results.append((hidden, found["embeddings.word_embeddings.weight"], torch.cat(biases)))
+    for rough, exact in zip(*results, strict=True):
+        assert (rough - exact).norm() < 0.05 * exact.norm()
+
+
+def test_the_biases_are_lowered_only_past_the_far_text_that_they_were_set_for():
+    set_for, older = build("farsight", far_tokens=28), build("farsight", far_tokens=None)
+    assert_close(set_for(**batch([44, 20]))[0], older(**batch([44, 20]))[0], atol=0, rtol=0)
+    for layer in older.encoder.layer:
+        layer.attention.self.far_bias.weight.data -= math.log(3)
+    assert_close(set_for(**batch([16 + 3 * 28]))[0], older(**batch([16 + 3 * 28]))[0])
+
+
 def test_the_default_positions_may_be_given():
     model, inputs = build("farsight"), batch([40, 9])
     assert_close(model(**inputs, position_ids=torch.arange(40)[None])[0], model(**inputs)[0])
@@ -87,6 +129,7 @@ def test_the_default_positions_may_be_given():
         ({"far_heads": [[2], []]}, "far_heads"),
         ({"far_heads": [[0, 0], []]}, "far_heads"),
         ({"far_heads": [[0]]}, "far_heads"),
+        ({"far_tokens": 0}, "at least 1"),
     ],
 )
 def test_a_config_that_cannot_work_is_refused(fields, message):

@@ -5,7 +5,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
-from geistmed.modeling import far, flex, layouts
+from geistmed.modeling import flex, layouts, tiles
 from tests.modeling import reference
 from tests.modeling.models import batch, build, every_family
 
@@ -40,7 +40,7 @@ def test_flex_attention_is_no_default_and_masks_are_aligned(family, monkeypatch)
         return stock(*inputs, **options)
 
     monkeypatch.setattr(layouts, "scaled_dot_product_attention", record)
-    monkeypatch.setattr(far, "ONE_BY_ONE", ())
+    monkeypatch.setattr(tiles, "KERNEL", "one_that_torch_lacks")
     model = build(family)
     model(**batch([151, 9, 5, 37]))
     assert not flex.uses_flex(model.config)

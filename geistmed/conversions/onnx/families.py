@@ -170,6 +170,8 @@ class Farsight(Layout):
         self.is_home = self.home.flatten()[self.token] == torch.arange(self.token.shape[0])
         inside = (place < first) | (place >= stop) | ((place >= start) & (place < start + room))
         self.sees = torch.cat([self.filled, ~inside], -1)[:, :, None]
+        excess = (length - config.attention_window).float() / (config.far_tokens or torch.inf)
+        self.discount = excess.clamp(min=1).log()[..., None]  # as `config.far_discount`
 
     def _repeated_ends(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """As `overlap.repeated_ends`, for each row."""
@@ -200,7 +202,8 @@ class Farsight(Layout):
         for head, bias in zip(far, attention.far_bias.weight, strict=True):
             asking, keys, values = (x[:, :, head] for x in (query, key, value))
             far_keys, far_values = (x[:, head][self.home][:, None] for x in projected[1:])
-            scores = torch.cat([asking @ keys.mT, asking @ far_keys.mT + bias], -1)
+            far_scores = asking @ far_keys.mT + (bias - self.discount)
+            scores = torch.cat([asking @ keys.mT, far_scores], -1)
             near, away = weights(scores, self.sees).split([keys.shape[2], far_keys.shape[2]], -1)
             seen = (near @ values + away @ far_values).flatten(0, 2)[self.kept]
             heads[head] = torch.where(self.is_home[:, None], seen, heads[head])
