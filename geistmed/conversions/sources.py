@@ -34,6 +34,7 @@ BERT_SETTINGS = (
     "label_thresholds",
     "longest_span",
     "blend",
+    "code_priors",
 )
 # RoBERTa's classification head is BERT's pooler and classifier under other names.
 CLASSIFIER_NAMES = {

@@ -16,13 +16,13 @@ from geistmed import progress
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.experiment import Experiment, Outcome
 from geistmed.finetuning.heads import Head, output_layer
-from geistmed.finetuning.label_attention import States, attended, fit_head
+from geistmed.finetuning.label_attention import States, attended, fit_head, log_odds
 from geistmed.finetuning.labelled import Labelled
 from geistmed.finetuning.settings import WARMUP, Choice, FinetuneSettings
 from geistmed.prediction.inference import compute_logits
 from geistmed.processes import process_count
 from geistmed.signals import stop_if_signalled
-from geistmed.tasks.coding import CodingTask, blended
+from geistmed.tasks.coding import CodingTask, blended, terms
 from geistmed.tasks.encoding import join_windows
 from geistmed.tasks.label_scores import packed, truth_matrix
 from geistmed.tasks.lexical import count_features, fit_apart
@@ -35,17 +35,15 @@ RATE, BATCH_SIZE = 1e-3, 8
 STEPS, MIN_EPOCHS, MAX_EPOCHS = 600, 4, 30
 
 
-def best_blend(truth: np.ndarray, lexical: np.ndarray, attention: np.ndarray) -> dict[str, float]:
+def best_blend(truth: np.ndarray, own: dict[str, np.ndarray]) -> dict[str, float]:
     """A logistic regression over all codes, after which the scores are probabilities."""
     from sklearn.linear_model import LogisticRegression
 
     if truth.all() or not truth.any():
         return {"lexical": 0.5, "attention": 0.5, "bias": 0.0}
-    fitted = LogisticRegression().fit(
-        np.stack([lexical.ravel(), attention.ravel()], 1), truth.ravel()
-    )
+    fitted = LogisticRegression().fit(np.stack([x.ravel() for x in own.values()], 1), truth.ravel())
     weights = np.append(fitted.coef_, fitted.intercept_).round(4).tolist()
-    return dict(zip(("lexical", "attention", "bias"), weights, strict=True))
+    return dict(zip([*own, "bias"], weights, strict=True))
 
 
 def shared_threshold(truth: np.ndarray, probabilities: np.ndarray) -> float:
@@ -165,11 +163,21 @@ class CodingExperiment(Experiment):
     def _tune(self, outcome: Outcome, attention: np.ndarray, config: Any, metric: str) -> Outcome:
         """Choose the blend and the thresholds on what was held out, and score that."""
         held = np.any([np.zeros_like(self.is_train), *self.held], axis=0)
-        truth, lexical, attention = self.truth[held], self._fit_lexical()[held], attention[held]
-        blend = best_blend(truth, lexical, attention)
-        logits = blended(blend, lexical, attention)
+        priors = np.zeros(self.truth.shape)
+        for part in self.held:
+            priors[part] = log_odds(self.truth[self.is_train & ~part])
+        truth, own = (
+            self.truth[held],
+            terms(self._fit_lexical()[held], attention[held], priors[held]),
+        )
+        blend = best_blend(truth, own)
+        logits = blended(blend, own)
         threshold = shared_threshold(truth, expit(logits)) if truth.any() else THRESHOLD
-        tuned = {"blend": blend, "label_thresholds": dict.fromkeys(self.codes, threshold)}
+        tuned = {
+            "blend": blend,
+            "code_priors": log_odds(self.truth[self.is_train]).round(4).tolist(),
+            "label_thresholds": dict.fromkeys(self.codes, threshold),
+        }
         config.update(tuned)
         outcome = replace(outcome, config=tuned, settings=outcome.settings | {"blend": blend})
         if not held.any():

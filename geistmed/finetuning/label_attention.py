@@ -22,6 +22,9 @@ from geistmed.training.loop import rate_factor
 # Attention that sharpens before the votes mean anything settles on the wrong words.
 VOTE_RATE_FACTOR = 4
 DECAY = 1.2  # weight decay x rate x steps, so that a long run is held back no more than a short
+# This share of the steps sees a random half of each document, so that a few words are not learned
+# by heart. The last ones see it whole, for the codes that do rest on one word.
+HALVED = 2 / 3
 
 
 class States:
@@ -59,6 +62,15 @@ def attended(outputs: Tensor) -> Tensor:
     return (attention.softmax(1) * votes).sum(1)
 
 
+def log_odds(truth: np.ndarray) -> np.ndarray:
+    """(documents, codes) -> (codes,), finite also for a code that all or none have."""
+    return np.log((truth.sum(0) + 0.5) / ((~truth).sum(0) + 0.5))
+
+
+def _half(vectors: Tensor) -> Tensor:
+    return vectors[torch.randperm(len(vectors))[len(vectors) // 2 :]]
+
+
 def fit_head(
     states: States, texts: Sequence[str], truth: np.ndarray, choice: Choice, hardware: Hardware
 ) -> nn.Linear:
@@ -66,12 +78,14 @@ def fit_head(
     torch.manual_seed(choice.seed)
     mean, deviation = (x.to(hardware.kind) for x in states.standard(texts))
     attention, votes = (nn.Parameter(mean.new_zeros(truth.shape[1], len(mean))) for _ in range(2))
-    bias = nn.Parameter(torch.from_numpy((truth.sum(0) + 0.5) / (len(truth) + 1)).logit().to(mean))
+    # Added to every code's attention: a rare code learns from the others where to look.
+    common = nn.Parameter(torch.zeros_like(mean))
+    bias = nn.Parameter(torch.from_numpy(log_odds(truth)).to(mean))
 
     steps = choice.epochs * -(-len(texts) // choice.batch_size)
     schedule = Schedule(steps, round(choice.warmup * steps), choice.batch_size, 0, steps)
     groups: list[dict[str, Any]] = [
-        {"params": [attention]},
+        {"params": [attention, common]},
         {"params": [votes], "lr": VOTE_RATE_FACTOR * choice.lr},
         {"params": [bias], "weight_decay": 0.0},
     ]
@@ -80,18 +94,21 @@ def fit_head(
     )
     rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(schedule, step))
     epochs = (torch.randperm(len(texts)).split(choice.batch_size) for _ in range(choice.epochs))
-    for batch in progress.track((x.tolist() for own in epochs for x in own), "Training", steps):
+    batches = progress.track((x.tolist() for own in epochs for x in own), "Training", steps)
+    for step, batch in enumerate(batches):
         stop_if_signalled()
+        read = (states[texts[x]] for x in batch)
+        seen = map(_half, read) if step < HALVED * steps else read
         with hardware.autocast():
-            weight = torch.cat([attention, votes]).to(hardware.half or mean.dtype)
-            vectors = (states[texts[x]].to(mean).sub_(mean).div_(deviation) for x in batch)
+            weight = torch.cat([attention + common, votes]).to(hardware.half or mean.dtype)
+            vectors = (own.to(mean).sub_(mean).div_(deviation) for own in seen)
             logits = torch.stack([attended(linear(own, weight)) for own in vectors]) + bias
         targets = torch.from_numpy(truth[batch]).to(logits)
         binary_cross_entropy_with_logits(logits, targets).backward()
         optimizer.step()
         optimizer.zero_grad()
         rate.step()
-    weight = torch.cat([attention, votes]).detach() / deviation
+    weight = torch.cat([attention + common, votes]).detach() / deviation
     if not weight.isfinite().all():
         raise DivergedError("The training diverged. Use a lower --lr.")
     head = nn.Linear(len(mean), len(weight))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from geistmed.data.document import Document
 from geistmed.data.sentences import sentence_starts
@@ -47,8 +47,16 @@ def attend(outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return weights, np.einsum("tc,tc->c", weights, votes)
 
 
-def blended(blend: dict[str, float], lexical: np.ndarray, attended: np.ndarray) -> np.ndarray:
-    return blend["lexical"] * lexical + blend["attention"] * attended + blend["bias"]
+def terms(lexical: np.ndarray, attended: np.ndarray, priors: np.ndarray) -> dict[str, np.ndarray]:
+    """What a blend weighs, each as (..., codes). `priors` are the codes' log odds in training."""
+    # Where documents have few codes, one that stands out speaks against the others.
+    rivals = logsumexp((lexical + attended) / 2, axis=-1, keepdims=True)
+    each = np.broadcast_arrays(lexical, attended, priors, rivals)
+    return dict(zip(("lexical", "attention", "prior", "rivals"), each, strict=True))
+
+
+def blended(blend: dict[str, float], own: dict[str, np.ndarray]) -> np.ndarray:
+    return np.sum([blend.get(name, 0) * term for name, term in own.items()], 0) + blend["bias"]
 
 
 class CodingTask(MultilabelTask):
@@ -87,8 +95,9 @@ class CodingTask(MultilabelTask):
         )
         weights, attended = attend(outputs)
         lexical = self.lexical.logits(count_features([text]))[0]
-        blend = config.blend
-        document = labelled(encoded.document, blended(blend, lexical, attended), config, codes)
+        blend, priors = config.blend, np.array(getattr(config, "code_priors", 0.0))
+        logits = blended(blend, terms(lexical, attended, priors))
+        document = labelled(encoded.document, logits, config, codes)
         if not document.labels:
             return document
 

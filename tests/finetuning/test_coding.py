@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from scipy.special import expit, softmax
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import geistmed
 from geistmed import Document
+from geistmed.finetuning.coding import best_blend
 from geistmed.tasks import lexical
-from geistmed.tasks.coding import CODING, MAX_CODES, passages
+from geistmed.tasks.coding import CODING, MAX_CODES, blended, passages, terms
 from geistmed.tasks.lexical import Lexical, count_features
 from tests import tiny
 from tests.finetuning import toy
@@ -125,6 +127,27 @@ def test_what_coding_cannot_do_is_refused(start, data, tmp_path):
         train(start("bert"), tmp_path / "out", lora=True, **data)
     with pytest.raises(geistmed.GeistmedError, match="limit is 5,000"):
         CODING.classes(list(map(str, range(MAX_CODES + 1))))
+
+
+def test_the_blend_finds_the_true_chances_where_codes_compete():
+    rng, priors = np.random.default_rng(0), np.linspace(-3, 0, 6)
+    signs = rng.normal(0, 2, (3000, len(priors)))
+    chances = softmax(signs + priors, axis=1)
+    truth = rng.multinomial(1, chances).astype(bool)
+    own = terms(signs, signs, priors)
+
+    def error(*without):
+        kept = {name: own[name] for name in own if name not in without}
+        return np.abs(expit(blended(best_blend(truth, kept), own)) - chances).mean()
+
+    assert error() < 0.8 * min(error("prior"), error("rivals"))
+
+
+def test_the_stored_priors_are_the_codes_log_odds(model, data):
+    rows = list(geistmed.read_documents(data["train"], task="multilabel"))
+    config = json.loads((model.out / "config.json").read_text())
+    shares = [np.mean([code in x.labels for x in rows]) for code in config["label_thresholds"]]
+    assert expit(config["code_priors"]) == pytest.approx(shares, abs=0.01)
 
 
 def test_precision_and_recall_at_k_count_the_best_scores():
