@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from geistmed import progress
-from geistmed.conversions.passages import Passage, Passages
+from geistmed.conversions.passages import Bounds, Passage, Passages
 from geistmed.modeling.farsight import FarBias
 from geistmed.modeling.losses import IGNORE
 from geistmed.runtime.batches import Batch, model_inputs
@@ -21,6 +21,7 @@ from geistmed.training.masking import Masker
 START, STEPS, RATE, BETAS = -5.0, 24, 0.8, (0.8, 0.95)
 MEASURED = 8  # held-out passages, each read with and without the far heads
 MASKED = 0.15
+FURTHER = 4  # the biases are tried as they are on so many times the far text that they learned from
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,11 @@ def default_heads(config: Any) -> int:
     return max(config.num_hidden_layers * config.num_attention_heads // 7, 1)
 
 
-def passage_bounds(config: Any) -> tuple[int, int]:
-    """A passage must be read in windows, and fills at most three and a half of them."""
-    least = config.full_attention_limit
-    return least, min(least + config.attention_window * 7 // 4, config.max_position_embeddings)
+def passage_bounds(config: Any) -> Bounds:
+    """A passage must be read in windows. It fills at most 3.5 of them, and the longest about 21."""
+    least, window = config.full_attention_limit, config.attention_window
+    sizes = (least + window * 7 // 4, least + window * 15)
+    return Bounds(least, *(min(size, config.max_position_embeddings) for size in sizes))
 
 
 def calibrate(model: Any, tokenizer: Any, passages: Passages, heads: int) -> Calibration:
@@ -66,8 +68,22 @@ def calibrate(model: Any, tokenizer: Any, passages: Passages, heads: int) -> Cal
     after = _losses(model, held, "Measuring the far heads")
     if not (helps := bool(after.mean() < before.mean())):
         model.base_model.set_far_heads(shut)
+    else:
+        _try_further(model, masked([passages.longest], 1))
     error = float((after - before).std()) / len(after) ** 0.5
     return Calibration(heads if helps else 0, float(before.mean()), float(after.mean()), error)
+
+
+def _try_further(model: Any, longest: list[Batch]) -> None:
+    """Some heads find more in more text, and others drown in it. Only a long text tells which."""
+    config, seen = model.config, model.config.far_tokens
+    if longest[0]["labels"].shape[1] - config.attention_window < seen * FURTHER:
+        return
+    losses = {}
+    for tokens in (seen, seen * FURTHER):
+        config.far_tokens = tokens
+        losses[tokens] = float(_losses(model, longest, "Measuring a long text").mean())
+    config.far_tokens = min(losses, key=losses.__getitem__)
 
 
 def _learn_biases(model: Any, batches: list[Batch]) -> Tensor:

@@ -23,12 +23,12 @@ def open_far_heads(
     heads = default_heads(config) if settings.far_heads is None else settings.far_heads
     if heads > shape[0] * shape[1]:
         raise GeistmedError(f"--far-heads is {heads}, but the source has {shape[0] * shape[1]}.")
-    least, most = passage_bounds(config)
+    bounds = passage_bounds(config)
     asked = settings.far_heads is not None or settings.calibrate is not None
 
     if heads == 0:
         model.base_model.set_far_heads(torch.full(shape, -torch.inf))
-    elif (any(config.far_heads) and not asked) or least >= most:
+    elif (any(config.far_heads) and not asked) or bounds.least >= bounds.most:
         pass  # it is only being lengthened, or reads no more than one window
     elif model.get_output_embeddings() is None or tokenizer.mask_token_id is None:
         outcome = "so its far heads stay as they are" if any(config.far_heads) else AS_WINDOWS
@@ -37,7 +37,7 @@ def open_far_heads(
             "convert the masked language model that it came from, and fine-tune that."
         )
     else:
-        passages = choose_passages(settings.calibrate, settings, tokenizer, least, most)
+        passages = choose_passages(settings.calibrate, settings, tokenizer, bounds)
         calibration = calibrate(model, tokenizer, passages, heads)
         step.data.append(passages.record)
         step.metrics |= {x: y for x, y in asdict(calibration).items() if x != "far_heads"}

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import chain, islice, zip_longest
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from geistmed.cards.history import DataRecord
 from geistmed.data.corpora import read_texts, text_key
@@ -22,10 +23,19 @@ HELD_SHARE = 4  # one text in so many is held out
 Passage = list[int]
 
 
+class Bounds(NamedTuple):
+    """A passage has more than `least` tokens and at most `most`, but for the one `longest`."""
+
+    least: int
+    most: int
+    longest: int
+
+
 @dataclass(frozen=True)
 class Passages:
     learning: list[Passage]
     held: list[Passage]
+    longest: Passage  # shows whether the biases also hold for more far text
     record: DataRecord
 
 
@@ -36,15 +46,17 @@ def shipped_texts() -> Iterator[str]:
 
 
 def choose_passages(
-    corpus: PathLike | None, settings: ReadSettings, tokenizer: Any, least: int, most: int
+    corpus: PathLike | None, settings: ReadSettings, tokenizer: Any, bounds: Bounds
 ) -> Passages:
-    """Passages of more than `least` and at most `most` tokens. No text serves both ends."""
+    """No text is both learned from and held out."""
+    least, most, longest = bounds
     texts = shipped_texts() if corpus is None else read_texts(corpus, settings)
     # In the order of their hashes: a sample that the order of the files does not sway.
     shuffled = sorted(set(islice(texts, SURVEYED)), key=text_key)
     packer = Packer(tokenizer, most, "documents")
     cut = ([row for row in packer([text], Counts()) if len(row) > least] for text in shuffled)
-    groups = list(islice(filter(None, cut), TEXTS))
+    used = dict(islice(filter(itemgetter(1), zip(shuffled, cut, strict=True)), TEXTS))
+    groups = list(used.values())
     name = SHIPPED if corpus is None else source_name(corpus)
     tokens = sum(len(row) for group in groups for row in group)
     hub_id = None if corpus is None else hub_dataset_id(corpus)
@@ -58,7 +70,8 @@ def choose_passages(
             f"in {name}. Give --calibrate long documents, or pass --far-heads 0."
         )
     held = -(-len(groups) // HELD_SHARE)
-    return Passages(_in_turns(groups[held:]), _in_turns(groups[:held]), record)
+    whole = next(Packer(tokenizer, longest, "documents")([max(used, key=len)], Counts()))
+    return Passages(_in_turns(groups[held:]), _in_turns(groups[:held]), whole, record)
 
 
 def _in_turns(groups: list[list[Passage]]) -> list[Passage]:

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import geistmed
 from geistmed import ConvertSettings, GeistmedError, ReadSettings, convert
 from geistmed.conversions import calibration
-from geistmed.conversions.passages import choose_passages, shipped_texts
+from geistmed.conversions.passages import Bounds, choose_passages, shipped_texts
 from tests import tiny
 from tests.conversions.test_convert import UNUSUAL, load
 from tests.finetuning import toy
@@ -104,6 +104,28 @@ def test_calibration_opens_heads_that_help_and_changes_nothing_else(
     assert_close(weights, load_file(plain / "model.safetensors"), atol=0, rtol=0)
 
 
+@pytest.mark.parametrize(("goes_on", "times"), [(True, 4), (False, 1)])
+def test_the_biases_hold_further_only_where_a_long_text_gains(copier, goes_on, times, tmp_path):
+    model = load(convert(ConvertSettings(copier, tmp_path, "farsight", 512, far_heads=0)).out)
+    model.bert.set_far_heads(torch.full((1, 2), -1.0))
+    model.config.far_tokens, rng, tokenizer = 50, random.Random(0), tiny.tokenizer()
+    parts = [one_letter(rng, 480, 0.03)] if goes_on else [f"{x} . . " * 20 for x in LETTERS]
+    collate = geistmed.WholeWordMaskingCollator(tokenizer, seed=0)
+    ids = tokenizer(" ".join(parts)).input_ids
+    calibration._try_further(model, [collate([ids[:240]])])
+    assert model.config.far_tokens == 50  # too short to tell
+    calibration._try_further(model, [collate([ids]) for _ in range(20)])
+    assert model.config.far_tokens == 50 * times
+
+
+def test_calibration_tries_its_biases_on_the_longest_text(copier, corpus, tmp_path):
+    rng = random.Random(1)
+    texts = [one_letter(rng, 86) for _ in range(31)] + [one_letter(rng, 500, 0.03)]
+    tiny.write_jsonl(corpus, [{"text": text} for text in texts])
+    result = convert(ConvertSettings(copier, tmp_path / "long", "farsight", 512, calibrate=corpus))
+    assert load(result.out).config.far_tokens == 4 * (86 + 2 - 32)
+
+
 def test_heads_that_do_not_help_are_shut(copier, corpus, tmp_path, monkeypatch):
     # The far text drowns the window, and it is no evidence.
     monkeypatch.setattr(calibration, "_learn_biases", lambda *_: torch.full((1, 2), 30.0))
@@ -127,10 +149,11 @@ def test_the_shipped_texts_serve_where_no_corpus_is_given(bert, tmp_path):
 def test_no_text_is_both_learned_from_and_measured_on(tmp_path):
     rows = [{"text": f"{letter} " * 200} for letter in LETTERS] * 2 + [{"text": "zu kurz"}]
     corpus = tiny.write_jsonl(tmp_path / "corpus.jsonl", rows)
-    passages = choose_passages(corpus, ReadSettings(), tiny.tokenizer(), 32, 88)
+    passages = choose_passages(corpus, ReadSettings(), tiny.tokenizer(), Bounds(32, 88, 150))
     learning, held = ({row[1] for row in rows} for rows in (passages.learning, passages.held))
     assert (len(learning), len(held), len(learning | held)) == (6, 2, 8)
     assert all(32 < len(row) <= 88 for row in passages.learning + passages.held)
+    assert len(passages.longest) == 150
 
 
 def test_a_source_without_a_masked_word_head_still_converts(cli, tmp_path):
