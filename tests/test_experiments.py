@@ -127,7 +127,7 @@ def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
     assert table.count("\n|") == 5
     assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
     assert figures["baseline"]["test"]["f1"] > 0.9
-    scores = run(pooling)[0]["frozen"]["scores"]
+    scores = run(pooling)[0]["written"]["scores"]
     assert len({tuple(scores[name]) for name in ("first", "mean", "max")}) == 3
 
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,20 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 
-from benchmarks.experiments.bench import Bench, Figures, parser
+from benchmarks.experiments.bench import Bench, Figures, mean_and_each, parser
 from benchmarks.experiments.coding import choose_documents
+from geistmed.tasks.coding import passages
 
 # Each gives the source's own vector for a document of one window.
 POOLS = {
     "mean": lambda firsts: firsts.mean(0),
     "first": lambda firsts: firsts[0],
     "max": lambda firsts: firsts.amax(0),
+}
+# A summary names its subject in its title, and a letter may do so anywhere.
+ORDERS = {
+    "written": lambda text: text,
+    "reversed": lambda text: "\n".join(reversed([text[slice(*x)] for x in passages(text)])),
 }
 SHUFFLES, FOLDS = 5, 5
 
@@ -36,19 +43,17 @@ def first_tokens(model: torch.nn.Module, ids: list[int]) -> torch.Tensor:
     return kept[0]
 
 
-def measure(bench: Bench, data: Path) -> Figures:
+def measure(bench: Bench, data: Path, order: str) -> Figures:
     folder = bench.model("farsight")
     model = transformers.AutoModel.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     documents = choose_documents(data, full=True)[0]  # training data alone
     random.Random(0).shuffle(documents)
-    rows = [(tokenizer(one.text).input_ids, one.labels) for one in documents]
-    rows = [row for row in rows if len(row[0]) > model.config.full_attention_limit]
-    ids, labels = zip(*rows[: bench.settings["documents"]], strict=True)
-    firsts, gold = (
-        [first_tokens(model, x) for x in ids],
-        MultiLabelBinarizer().fit_transform(labels),
-    )
+    limit = model.config.full_attention_limit
+    long = (one for one in documents if len(tokenizer(one.text).input_ids) > limit)
+    documents = list(islice(long, bench.settings["documents"]))
+    firsts = [first_tokens(model, tokenizer(ORDERS[order](x.text)).input_ids) for x in documents]
+    gold = MultiLabelBinarizer().fit_transform(one.labels for one in documents)
 
     head, scores = make_pipeline(StandardScaler(), RidgeCV(np.logspace(1, 5, 9))), {}
     for name, pool in POOLS.items():
@@ -60,18 +65,21 @@ def measure(bench: Bench, data: Path) -> Figures:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    command = parser(__doc__, ["frozen"])
+    command = parser(__doc__, ORDERS)
     command.add_argument("--documents", type=int, default=200, help="each of several windows")
     options = command.parse_args(arguments)
     bench = Bench("pooling", options, documents=options.documents)
-    bench.measure("frozen", partial(measure, bench, options.data / "clef-icd10"))
-    figures = bench.figures["frozen"]
-    print(f"{figures['windows']:.1f} windows in a document")
+    for order in options.only:
+        bench.measure(order, partial(measure, bench, options.data / "clef-icd10", order))
     bench.report(
-        ["pooling", "micro average precision", "lowest", "highest"],
+        [
+            "sentences",
+            "windows",
+            *(f"{x}: micro average precision (each shuffle's)" for x in POOLS),
+        ],
         (
-            [name, *(f"{100 * x:.1f}" for x in (np.mean(own), min(own), max(own)))]
-            for name, own in figures["scores"].items()
+            [order, f"{own['windows']:.1f}", *map(mean_and_each, own["scores"].values())]
+            for order, own in bench.figures.items()
         ),
     )
 
