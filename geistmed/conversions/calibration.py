@@ -54,8 +54,8 @@ def calibrate(model: Any, tokenizer: Any, passages: Passages, heads: int) -> Cal
             for seed, row in enumerate(islice(cycle(rows), count))
         ]
 
-    longest = max(map(len, passages.learning[:STEPS]))
-    model.config.far_tokens = max(longest - model.config.attention_window, 1)
+    learned = max(map(len, passages.learning[:STEPS]))
+    model.config.far_tokens = max(learned - model.config.attention_window, 1)
     biases = _learn_biases(model.eval().requires_grad_(False), masked(passages.learning, STEPS))
     shut = torch.full_like(biases, -torch.inf)
     best = biases.flatten().topk(heads)
@@ -66,10 +66,10 @@ def calibrate(model: Any, tokenizer: Any, passages: Passages, heads: int) -> Cal
     before = _losses(model, held, "Measuring the windows")
     model.base_model.set_far_heads(chosen)
     after = _losses(model, held, "Measuring the far heads")
-    if not (helps := bool(after.mean() < before.mean())):
-        model.base_model.set_far_heads(shut)
-    else:
+    if helps := bool(after.mean() < before.mean()):
         _try_further(model, masked([passages.longest], 1))
+    else:
+        model.base_model.set_far_heads(shut)
     error = float((after - before).std()) / len(after) ** 0.5
     return Calibration(heads if helps else 0, float(before.mean()), float(after.mean()), error)
 
