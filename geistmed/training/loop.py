@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from geistmed.runtime.hardware import PASS_TOKENS, Hardware, explain_out_of_memo
 from geistmed.training.checkpoints import Checkpoints, remove_checkpoints
 from geistmed.training.job import Job, Schedule
 from geistmed.training.recomputation import Recomputation
+from geistmed.training.selective_backprop import skipping_zero_gradients
 from geistmed.training.settings import TrainingSettings
 from geistmed.training.sharding import keep_ties_together, launched_with_fsdp
 from geistmed.training.supervisor import Supervisor
@@ -149,6 +151,7 @@ def train(
     try:
         with (
             explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
+            skipping_zero_gradients(model) if hardware.kind == "cpu" else nullcontext(),
             supervisor.showing,
             holding_signals(),
             quiet_transformers(),

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise, repeat
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from geistmed.runtime.hardware import Hardware
 from geistmed.tasks.encoding import DocumentEncoder, Encoded
 from geistmed.tasks.task import IGNORE, Task
 from geistmed.training.job import Job, Schedule, parameter_groups, with_own_rates
+from geistmed.training.selective_backprop import sample_rows
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +74,8 @@ class FinetuneJob(Job):
         logits = model(**batch).logits.float()
         if (labels == IGNORE).all():  # a process that has no row in this step
             return 0 * logits.sum()
+        if self.rows.may_be_sampled and self.hardware.kind == "cpu":
+            logits.register_hook(partial(sample_rows, total=total))
         return self.task.loss(logits, labels) / total
 
     def optimizer(self, model: Any) -> torch.optim.Optimizer:

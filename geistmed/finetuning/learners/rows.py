@@ -44,9 +44,11 @@ class FixedRows:
     Attributes:
         typical: The rows of an ordinary epoch, from which defaults and estimates are made.
         may_stop_early: Whether training may end once the validation score has stopped rising.
+        may_be_sampled: Whether the backward pass may leave out rows that the model has learned.
     """
 
     may_stop_early = True
+    may_be_sampled = False
 
     def __init__(
         self,
@@ -98,6 +100,7 @@ class AugmentedRows(FixedRows):
         self.whole_lengths = list(map(_length, self.typical))
         self.passage_tokens = min(PASSAGE_TOKENS, encoder.max_length)
         if task.swaps_mentions:
+            self.may_be_sampled = True
             random = np.random.default_rng(0)
             self.typical = self._passages(vary(self.documents, random), random)
 
