@@ -71,6 +71,7 @@ class Tiles:
         self, documents: Sequence[Windows], discounts: Sequence[float], home: Tensor
     ) -> None:
         self.home = home
+        self.threads = torch.get_num_threads()  # asked here, since a compiler cannot trace that
         self.runs: list[Run] = []
         self.far: list[Tile] = []
         first_slot = first_token = 0
@@ -152,7 +153,7 @@ class TiledAttention(torch.autograd.Function):
             of_queries = [
                 part[:, :, rows] for part in (upstream, query, context, log_sum + discount)
             ]
-            for share in shares(keys, len(far_heads)):
+            for share in shares(keys, len(far_heads), tiles.threads):
                 repeated = [part.expand(share.rows, *part.shape[1:]) for part in of_queries]
                 of_keys = [share.view(part[0].transpose(0, 1)) for part in (key, value)]
                 by_query, *by_keys = kernel(*repeated[:2], *of_keys, *repeated[2:], 0.0, False)
@@ -164,9 +165,9 @@ class TiledAttention(torch.autograd.Function):
         return *gradients, (upstream * bias_derivative).sum((0, 2, 3)), None, None
 
 
-def shares(keys: slice, heads: int) -> list[Run]:
+def shares(keys: slice, heads: int, threads: int) -> list[Run]:
     """Split a tile's keys into rows, since the backward kernel gives a head one thread per row."""
-    length, threads = keys.stop - keys.start, torch.get_num_threads()
+    length = keys.stop - keys.start
     rows = max(min(threads // math.gcd(threads, heads), length // MIN_KEYS), 1)
     size, rest = divmod(length, rows)
     runs = [Run(keys.start, rows, size)]
