@@ -141,6 +141,13 @@ class History:
         is_new = any(step.settings.get("from_scratch") for step in self.steps_since_base_model)
         return self.ancestors[-1].hub_id if self.ancestors and not is_new else None
 
+    def trained_length(self, limit: int) -> int:
+        """Return the window length of the last step if that trained for the task, else `limit`."""
+        steps = [step for step in self.steps if step.settings.get("to") != "onnx"]
+        if steps and steps[-1].settings.get("task") and "max_length" in steps[-1].settings:
+            return min(steps[-1].settings["max_length"], limit)
+        return limit
+
     def identity(self, steps: int) -> str:
         """Identify the model as it was after so many steps, wherever its folder is now.
 

@@ -48,9 +48,6 @@ def without_network(located: Located, options: BackendOptions) -> Backend:
 
 
 def trained_length(located: Located, limit: int) -> int:
-    """Return the window length of the last step if that was a training for the task."""
-    steps = History.read(located.folder).steps if (located.folder / FILE_NAME).exists() else []
-    steps = [step for step in steps if step.settings.get("to") != "onnx"]
-    if steps and steps[-1].settings.get("task") and "max_length" in steps[-1].settings:
-        return min(steps[-1].settings["max_length"], limit)
-    return limit
+    """Return the length of the windows that a model reads by default."""
+    has_history = (located.folder / FILE_NAME).exists()
+    return History.read(located.folder).trained_length(limit) if has_history else limit

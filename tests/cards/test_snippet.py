@@ -7,7 +7,8 @@ import torch
 import transformers
 
 import geistmed
-from geistmed.cards.history import History
+from geistmed.cards.card import write_card
+from geistmed.cards.history import History, Step
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer
@@ -92,6 +93,16 @@ def test_entities(tmp_path, kind):
     assert found.count("Aspirin") == 2  # one of them far beyond the first window
     assert found.count("Köln") == 12
     assert found[0] == "Köln Berg"
+
+
+def test_the_code_reads_in_the_windows_that_the_model_was_trained_on(tmp_path):
+    out = converted(tmp_path, "bert", SEQUENCE, id2label=LABELS)
+    assert run_snippet(out)["read"](LONG)[0].input_ids.shape[1] == 96
+    history = History.read(out)
+    history.steps.append(Step("finetune", {"task": "classify", "max_length": 40}, {}, 1.0))
+    write_card(out, history)
+    assert run_snippet(out)["read"](LONG)[0].input_ids.shape[1] == 40
+    assert "windows of 40 tokens" in (out / "README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])
