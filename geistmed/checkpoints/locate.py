@@ -16,6 +16,7 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.utils.tqdm import tqdm
 
 from geistmed.checkpoints.hub_errors import describe_failure
 from geistmed.checkpoints.parts import GRAPH, UNLISTED_STATE, task_files
@@ -25,6 +26,7 @@ from geistmed.outputs import PathLike
 SMALL_FILES = ["*.json", "*.txt", "*.model", "README.md"]
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin", f"{GRAPH}*"]  # in order of preference
 FOR_A_COPY = ["*.py", "LICENSE", "adapter/*"]
+SECONDS_BEFORE_BAR = 1
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,15 @@ def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
     return Located(given, folder, hub_id, folder.name)
 
 
+class _LateBar(tqdm):
+    """Shows only once a download lasts, and so not for a model that is in the cache."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": SECONDS_BEFORE_BAR})
+
+
 def _download(hub_id: str, **options: Any) -> Any:
+    options["tqdm_class"] = _LateBar
     try:
         return snapshot_download(hub_id, **options)
     except HfHubHTTPError:

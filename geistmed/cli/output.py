@@ -71,7 +71,17 @@ def fail(message: str) -> None:
 
 
 class _NoticeHandler(logging.Handler):
+    """Shows each warning once, though a command with many runs may meet its cause in each."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            if record.getMessage() in self._warned:
+                return
+            self._warned.add(record.getMessage())
         lead = Text("Warning: " if record.levelno >= logging.WARNING else "", "yellow")
         stderr.print(lead + plain(record.getMessage()), soft_wrap=True)
 

@@ -24,6 +24,11 @@ from geistmed.tasks.task import Task
 log = logging.getLogger(__name__)
 
 
+def _lost_relations(given: Sequence[Document], usable: Sequence[Document]) -> bool:
+    had_any = any(document.relations for document in given)
+    return had_any and not any(document.relations for document in usable)
+
+
 @dataclass(frozen=True)
 class LabelledData:
     """The documents of one source, with the name under which a card may show them."""
@@ -36,7 +41,14 @@ class LabelledData:
     def read(cls, source: Data, settings: ReadSettings, task: Task, role: str) -> "LabelledData":
         """Read test data as `evaluate` does. In other data, a document's last version counts."""
         read = read_documents if role == "test" else read_latest
-        documents = task.usable(list(read(source, settings, task.annotation)), describe(source))
+        given = list(read(source, settings, task.annotation))
+        documents = task.usable(given, describe(source))
+        if role == "train" and _lost_relations(given, documents):
+            log.warning(
+                "%s: the task %s leaves out the relations. The task relations learns them too.",
+                describe(source),
+                task.name,
+            )
         if not documents:
             raise GeistmedError(f"{describe(source)} holds no documents.")
         for document in documents:

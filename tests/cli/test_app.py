@@ -1,3 +1,4 @@
+import logging
 import subprocess
 import sys
 
@@ -38,3 +39,13 @@ def test_a_missing_package_is_named_without_a_traceback(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "geistmed.publishing.inventory", None)
     outcome = cli("plugins")
     assert (outcome.code, "needs the Python module" in outcome.stderr) == (1, True)
+
+
+def test_a_command_shows_each_warning_once(capsys):
+    log = logging.getLogger("geistmed.test")
+    with output.reporting():
+        for _ in range(2):
+            log.warning("A label is unknown.")
+            log.info("Scoring.")
+    shown = capsys.readouterr().err
+    assert (shown.count("A label is unknown."), shown.count("Scoring.")) == (1, 2)

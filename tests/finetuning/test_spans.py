@@ -7,6 +7,8 @@ import pytest
 import transformers
 
 import geistmed
+from geistmed import Document, Entity, ReadSettings, Relation, plugins
+from geistmed.finetuning.labelled import LabelledData
 from tests import tiny
 from tests.finetuning import toy
 
@@ -92,3 +94,11 @@ def test_nesting_and_attributes_are_shown(model, cli, tmp_path, capsys):
     code = re.search(r"```python\n(.*?)```", (model.out / "README.md").read_text(), re.DOTALL)[1]
     exec(code.replace('"MODEL"', repr(str(model.out))) + f"print(predict({ROWS[0]['text']!r}))", {})
     assert "'negated': True" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("task", ["ner", "spans", "relations"])
+def test_a_task_that_leaves_out_the_relations_says_so(task, caplog):
+    spans = (Entity(0, 3, "DRUG"), Entity(4, 7, "DOSE"))
+    letter = Document("a", "ASS 100", entities=spans, relations=(Relation("dose", 0, 1),))
+    LabelledData.read([letter], ReadSettings(), plugins.load("tasks", task), "train")
+    assert ("leaves out the relations" in caplog.text) == (task != "relations")
