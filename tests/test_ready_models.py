@@ -7,9 +7,10 @@ from random import Random
 import pytest
 
 import geistmed
-from geistmed.data.document import Relation
+from geistmed.data.document import Document, Entity, Relation
 from geistmed.ready_models import build
 from geistmed.ready_models.filling import refill
+from geistmed.ready_models.findings import vary_findings
 from geistmed.ready_models.marks import LAYERS, parse_letter
 from geistmed.ready_models.pools import pools
 from geistmed.ready_models.slots import Slots
@@ -93,6 +94,45 @@ def test_build_learns_the_users_letters_too_and_the_card_credits_ours(short_buil
         "\\", ""
     )
     assert "no ready model 'x'" in cli("build", "x", "--out", "other").stderr
+
+
+def links(letter):
+    spans = letter.entities
+    return [
+        (link.label, spans[link.head].label, spans[link.tail].label) for link in letter.relations
+    ]
+
+
+def test_varied_findings_keep_every_dose_with_a_drug_and_follow_the_seed():
+    letters = geistmed.example_letters("findings")
+    varied = vary_findings(letters, Random(0))
+    assert varied == vary_findings(letters, Random(0)) != vary_findings(letters, Random(1))
+    for old, new in zip(letters, varied, strict=True):
+        assert not re.search(r"\]\(|\{\w+\}", new.text)
+        assert all(span.text and span.text == span.text.strip() for span in new.entities)
+        assert len(new.relations) >= len(old.relations)
+        assert set(links(new)) <= {("dose", "DRUG", "DOSE"), ("frequency", "DRUG", "FREQUENCY")}
+        parts = [n for n, span in enumerate(new.entities) if span.label in ("DOSE", "FREQUENCY")]
+        assert sorted(link.tail for link in new.relations) == parts
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_users_span_with_a_gap_keeps_its_words_among_the_added_passages(seed):
+    span = Entity(0, 14, "ORT", fragments=((0, 4), (9, 14)))
+    [varied] = vary_findings([Document("a", "Knie und links", entities=(span,))], Random(seed))
+    [moved] = [span for span in varied.entities if span.label == "ORT"]
+    assert [varied.text[start:end] for start, end in moved.parts] == ["Knie", "links"]
+
+
+def test_the_findings_model_relates_spans_and_its_card_asks_for_a_check(short_build, cli, tmp_path):
+    assert cli("build", "findings", "--out", "model").code == 0
+    text = "Ramipril 5 mg"
+    given = Document("a", text, entities=(Entity(0, 8, "DRUG"), Entity(9, 13, "DOSE")))
+    [related] = geistmed.Predictor("model", keep_spans=True).stream([given])
+    assert links(related) == [("dose", "DRUG", "DOSE")]
+    card = (tmp_path / "model" / "README.md").read_text("utf-8").replace("\\", "")
+    assert "model-written" in card
+    assert "Check the model on your own letters" in card
 
 
 def test_the_first_use_builds_the_model_and_later_ones_find_it(short_build, cli, caplog):

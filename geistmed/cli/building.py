@@ -13,7 +13,9 @@ app = Typer()
 @options.sharing(options.Computing, options.Labelled)
 def build(
     context: Context,
-    name: Annotated[str, Argument(help="deid, which finds names, dates and other identifiers.")],
+    name: Annotated[
+        str, Argument(help="deid for identifiers, or findings for drugs, doses and diagnoses.")
+    ],
     out: options.OutFolder,
     source: Annotated[
         str, Option(metavar="MODEL", help="The encoder to start from.")

@@ -24,12 +24,14 @@ from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike, cache_folder
 from geistmed.ready_models.filling import refill
+from geistmed.ready_models.findings import vary_findings
 from geistmed.ready_models.marks import example_letters
 
 log = logging.getLogger(__name__)
 
 SOURCE = "deepset/gbert-base"
 HELD_OUT_EVERY = 30  # One of so many shipped letters is held out, for the card's scores.
+BATCH_SIZE, RATE = 4, 1e-4
 STEPS_BETWEEN_CHECKPOINTS = 200
 SECONDS_BETWEEN_NOTICES = 60
 _PASSED_ON = ("seed", "device", "precision", "resume", "overwrite")
@@ -48,12 +50,13 @@ class Recipe:
     version: int
     layers: int
     epochs: int
-    batch_size: int
-    lr: float
     vary: Callable[[Sequence[Document], Random], list[Document]]
 
 
-RECIPES = {"deid": Recipe("ner", 1, layers=8, epochs=3, batch_size=4, lr=1e-4, vary=refill)}
+RECIPES = {
+    "deid": Recipe("ner", 1, layers=8, epochs=3, vary=refill),
+    "findings": Recipe("relations", 1, layers=8, epochs=4, vary=vary_findings),
+}
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ class BuildSettings(ReadSettings):
         BuildSettings("deid", "deid-model", train="our-letters.jsonl")
 
     Attributes:
-        name: "deid", the model that finds identifiers.
+        name: "deid" finds identifiers. "findings" finds drugs with their doses and frequencies,
+            and diagnoses with their negation.
         out: The folder to write.
         source: The encoder to start from, as a folder or a Hub id.
         train: Labelled letters of your own, which are learned from beside the shipped ones.
@@ -134,8 +138,8 @@ def build(settings: BuildSettings) -> BuildResult:
         vary=lambda documents, random: recipe.vary(documents, Random(random.bytes(8))),
         layers=min(recipe.layers, source_layers) if settings.layers is None else settings.layers,
         epochs=recipe.epochs if settings.epochs is None else settings.epochs,
-        batch_size=recipe.batch_size,
-        lr=recipe.lr,
+        batch_size=BATCH_SIZE,
+        lr=RATE,
         save_every=STEPS_BETWEEN_CHECKPOINTS,
         **{name: getattr(settings, name) for name in _PASSED_ON},
     )
@@ -165,7 +169,8 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
             record.name += f" and {users_letters:,} others"
     step.notes.append(
         f"Made by `geistmed build {name}`. The letters that come with geistmed are model-written "
-        "and model-labelled, so scores on them say little about real letters."
+        "and model-labelled, so scores on them say little about real letters. Check the model on "
+        "your own letters before you rely on it."
     )
     write_card(folder, history)
 
@@ -183,7 +188,7 @@ def ready_model(name: str = "deid", source: PathLike = SOURCE, device: str = "au
         Predictor(ready_model("deid"))("Frau Berg kam am 3.4.2024.")
 
     Args:
-        name: "deid", the model that finds identifiers.
+        name: "deid" or "findings", as for `build`.
         source: The encoder to start from. Each has a folder of its own.
         device: Where to train: "auto", "cpu", "cuda" or "mps".
     """

@@ -41,7 +41,7 @@ def draw(pool: str, random: Random) -> str:
 def pools() -> dict[str, Sequence[str]]:
     """Returns every pool's entries, in an order that is the same in every process."""
     written: dict[str, str] = {}
-    for name in ("pools.toml", "lookalikes.toml"):
+    for name in ("pools.toml", "lookalikes.toml", "findings.toml"):
         written |= tomllib.loads(files("geistmed.ready_models").joinpath(name).read_text("utf-8"))
     entries = {name: re.split(r"[|\n]", pool.strip()) for name, pool in written.items()}
     return {**entries, **_people(), **_other_faker_lists(), **_findings()}
@@ -79,12 +79,13 @@ def _other_faker_lists() -> dict[str, list[str]]:
 
 
 def _findings() -> dict[str, list[str]]:
-    """The letters' own drugs and diagnoses, for lines that hold no identifier."""
+    """The letters' own drugs, doses, frequencies and diagnoses."""
     entities = [
         entity for letter in example_letters("findings") for entity in letter.entities or ()
     ]
     plain = [entity for entity in entities if not _PLACEHOLDER.search(entity.text)]
+    labels = {"marked_drug": "DRUG", "marked_dose": "DOSE", "marked_frequency": "FREQUENCY"}
     return {
         pool: sorted({entity.text for entity in plain if entity.label == label})
-        for pool, label in (("marked_drug", "DRUG"), ("diagnosis", "DIAGNOSIS"))
+        for pool, label in (labels | {"diagnosis": "DIAGNOSIS"}).items()
     }
