@@ -30,7 +30,7 @@ _DOSE = re.compile(r"(\d+)[.,/]?(\d*) ?(?:[mμ]?g|ml|i\.?e\.?|mmol|%)(?!\w)")
 _RESIDUAL = re.compile(
     r"\b(?:(?:erreger|lokalisation|teil|art|typ|stadium|grad|ursache) )?"
     r"(?:nicht )?naeher bezeichnet\w*|anderenorts nicht klassifiziert\w*"
-    r"|\bo\.n\.a\.|\bnicht als .*? bezeichnet"
+    r"|\bo\.n\.a\.|\ba\.n\.k\.|\bnicht als .*? bezeichnet"
 )
 _FILLERS = frozenset(
     """der die das des dem den einer eines einem eine und oder in im am an auf von vom zu zur zum

@@ -217,3 +217,9 @@ def test_the_benchmark_does_not_see_the_right_codes(tmp_path, drugs, capsys):
     data = save(tmp_path / "gold.jsonl", gold.to_json())
     benchmark.main([str(drugs), "--data", str(data), "--size", "20"])
     assert "link, its code: 1 right (50.0%)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("remark", ["a.n.k.", "o.n.A.", "anderenorts nicht klassifiziert"])
+def test_what_a_classification_says_of_its_structure_is_no_part_of_a_name(remark):
+    (match,) = Linker([Entry("G60.9", f"Trophoneurose {remark}")]).match(["Trophoneurose"], top=1)
+    assert match.code == "G60.9"
