@@ -3,20 +3,21 @@
 import json
 import random
 import signal
-from dataclasses import replace
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from benchmarks.experiments import coding, context, entities, germeval, pooling, precision, spans
-from geistmed import Document, Entity, WholeWordMaskingCollator
+from benchmarks.experiments import coding, context, pooling, precision
+from geistmed import BenchmarkSettings, WholeWordMaskingCollator, benchmark
 from geistmed.finetuning.learners.job import FinetuneJob
-from geistmed.tasks.encoding import DocumentEncoder
 from tests import tiny
 from tests.finetuning import toy
 
+SUITE = Path(__file__).parents[1] / "benchmarks" / "suite.toml"
 WINDOW = ["--window", str(tiny.SOURCE_LENGTH)]
 
 pytestmark = pytest.mark.slow
@@ -65,7 +66,7 @@ def write_germeval(parent):
         (tags / name).write_text(f"{text}\n" * 12, encoding="utf-8")
 
 
-def test_germeval_goes_on_after_a_stop_and_repeats_nothing(run, tmp_path, monkeypatch):
+def test_an_experiment_goes_on_after_a_stop_and_repeats_nothing(run, tmp_path, monkeypatch):
     write_germeval(tmp_path)
     loss, steps = FinetuneJob.loss, []
 
@@ -76,39 +77,16 @@ def test_germeval_goes_on_after_a_stop_and_repeats_nothing(run, tmp_path, monkey
         return loss(*arguments)
 
     monkeypatch.setattr(FinetuneJob, "loss", stop_once)
+    options = ("--sentences", "6", "--seeds", "0", "1")
     with pytest.raises(SystemExit):
-        run(germeval)
-    figures, table = run(germeval)
-    assert len(steps) == 3 * 19 + 3
-    assert set(figures["2018"]["test"]["per_label"]) == {"OTHER", "OFFENSE"}
-    assert "| 2014 | F1 on the outer level |" in table
-    assert run(germeval) == (figures, table)
-    assert len(steps) == 3 * 19 + 3
+        run(precision, *options)
+    figures, table = run(precision, *options)
+    assert list(figures) == ["fp32-0", "bf16-0", "fp32-1", "bf16-1"]
+    assert len(steps) == 4 * 2
+    assert run(precision, *options) == (figures, table)
+    assert len(steps) == 4 * 2
     with pytest.raises(SystemExit, match="Use another folder"):
-        run(germeval, "--source", "another")
-
-
-def test_entities_are_scored_in_all_and_past_the_cut(run, tmp_path):
-    letters = folder(tmp_path, "grascco")
-    for name in ("train", "test"):
-        toy.write(letters, "ner", name, 12, length=60)
-    figures, table = run(entities, *WINDOW, "--seeds", "1")
-    assert list(figures) == [f"{way}-1" for way in entities.WAYS]
-    assert figures["cut-1"]["late"]["recall"] == 0
-    supports = [
-        sum(label["support"] for label in figures["cut-1"][part]["per_label"].values())
-        for part in ("late", "all")
-    ]
-    assert 0 < supports[0] < supports[1]
-    assert table.count(" to ") == len(entities.WAYS) - 1
-
-
-def test_late_entities_are_those_that_the_first_window_does_not_reach():
-    text = "ist " * 10
-    spans = tuple(Entity(4 * word, 4 * word + 3, "X") for word in range(10))
-    documents = [Document("long", text, entities=spans), Document("short", "ist", entities=())]
-    late = entities.past_the_cut(documents, DocumentEncoder(tiny.tokenizer(), 8, truncate=True))
-    assert late == [replace(documents[0], entities=spans[6:])]
+        run(precision, *options, "--source", "another")
 
 
 def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
@@ -132,21 +110,22 @@ def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
     assert len({tuple(scores[name]) for name in ("first", "mean", "max")}) == 3
 
 
-def test_spans_are_scored_on_negation_and_on_both_levels(run, tmp_path, source):
+def test_the_suite_gives_each_of_its_scores(tmp_path, source):
     write_germeval(tmp_path)
     for file in (tmp_path / "germeval2014").glob("*.tsv"):
         file.write_text(file.read_text("utf-8").replace("B-PER\tO", "B-PER\tB-LOC"), "utf-8")
-    span = {"start": 0, "end": 4, "label": "Finding"}
-    rows = [
-        {"text": f"Knie {n}", "entities": [span | {"attributes": {"negated": n > 3}}]}
-        for n in range(8)
-    ]
-    for name in ("train", "test"):
-        (tmp_path / "negex").mkdir(exist_ok=True)
-        tiny.write_jsonl(tmp_path / "negex" / f"{name}.jsonl", rows)
-    table = run(spans, "--english", str(source), "--seeds", "0")[1]
-    assert all(f"| F1 of {name} |" in table for name in ("negated", "the inner level"))
-    assert list(run(precision, "--sentences", "6", "--seeds", "0")[0]) == ["fp32-0", "bf16-0"]
+    finding = {"start": 0, "end": 4, "label": "Finding", "attributes": {"negated": True}}
+    marks = {"entities": [finding, {"start": 5, "end": 8, "label": "Side"}]}
+    marks["relations"] = [{"label": "side", "head": 0, "tail": 1}]
+    for name in ("grascco", "ex4cds", "negex"):
+        data = folder(tmp_path, name)
+        for role in ("train", "test"):
+            rows = [{"text": f"Knie ist {role} {n}", **marks} for n in range(4)]
+            tiny.write_jsonl(data / f"{role}.jsonl", rows)
+    settings = BenchmarkSettings(SUITE, [source], tmp_path / "out", data=tmp_path, seeds=1)
+    result = benchmark(settings)
+    assert not result.failures
+    assert [cell.task for cell in result.results] == list(tomllib.loads(SUITE.read_text())["tasks"])
 
 
 def test_context_compares_all_ways_on_the_same_masks(run, tmp_path):
