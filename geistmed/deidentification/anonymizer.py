@@ -17,7 +17,14 @@ from geistmed.data.writers.spool import spooled
 from geistmed.deidentification.detector import Detector, Findings
 from geistmed.deidentification.findings import LABELS, Finding, common_label, in_original, merge
 from geistmed.deidentification.key import PatientHash, load_key
-from geistmed.deidentification.known import SHORTEST, Identifiers, read_always, read_never
+from geistmed.deidentification.known import (
+    SHORTEST,
+    Identifiers,
+    Phrases,
+    common_drugs,
+    read_always,
+    read_never,
+)
 from geistmed.deidentification.names import Names, name_words
 from geistmed.deidentification.surrogates import Surrogates
 from geistmed.deidentification.view import WORD, View
@@ -201,7 +208,7 @@ class Anonymizer:
                     for part in span.parts
                 ),
                 *in_original(view, patient.known.find(view)),
-                *self._spare(text, view, by_detector),
+                *_spare(self._never, text, view, self._spare_drugs(text, view, by_detector)),
                 *in_original(view, self._always.find(view)),
             ]
             findings = [
@@ -213,20 +220,13 @@ class Anonymizer:
             completed.append(findings)
         return completed
 
-    def _spare(self, text: str, view: View, findings: Iterable[Finding]) -> Iterator[Finding]:
-        """Takes the words that never go out of the findings."""
-        kept = bytearray(len(text))
-        for phrase in in_original(view, self._never.find(view)):
-            kept[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
-        for finding in findings:
-            if not any(kept[finding.start : finding.end]) or finding.label in ("EMAIL", "URL"):
-                yield finding
-                continue
-            offsets = range(finding.start, finding.end)
-            masked = "".join("\0" if kept[offset] else text[offset] for offset in offsets)
-            for rest in re.finditer(r"\w(?:[^\0]*\w)?", masked):
-                start, end = finding.start + rest.start(), finding.start + rest.end()
-                yield replace(finding, start=start, end=end)
+    def _spare_drugs(self, text: str, view: View, findings: list[Finding]) -> list[Finding]:
+        """The ready model can take a drug for the end of a name, but is then rarely sure."""
+        unsure = [found for found in findings if found.found_by == "model" and not found.is_sure]
+        if not (unsure and self.detector.is_ready_model):
+            return findings
+        others = [found for found in findings if found.found_by != "model" or found.is_sure]
+        return [*others, *_spare(common_drugs(), text, view, unsure)]
 
     def _replace(
         self, new_id: str, document: Document, findings: Findings, patient: _Patient
@@ -243,7 +243,7 @@ class Anonymizer:
                 if self.detector.is_ready_model:
                     # If only a repeat finds "Leber", it may be the organ and not the doctor.
                     repeats = (replace(repeat, is_sure=False) for repeat in repeats)
-                in_text = [*in_text, *self._spare(text, view, repeats)]
+                in_text = [*in_text, *_spare(self._never, text, view, repeats)]
             merged.append(spans := merge(text, in_text))
             values = surrogates(text, spans) if surrogates else [None] * len(spans)
             pieces, position = [], 0
@@ -255,6 +255,24 @@ class Anonymizer:
         # The result is built anew, so that no other field can bring the original along.
         result = Document(new_id, texts[0], texts[1] if texts[1:] else None, meta=meta)
         return Anonymized(document, merged, result)
+
+
+def _spare(
+    phrases: Phrases, text: str, view: View, findings: Iterable[Finding]
+) -> Iterator[Finding]:
+    """Takes the phrases out of the findings."""
+    kept = bytearray(len(text))
+    for phrase in in_original(view, phrases.find(view)):
+        kept[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
+    for finding in findings:
+        if not any(kept[finding.start : finding.end]) or finding.label in ("EMAIL", "URL"):
+            yield finding
+            continue
+        offsets = range(finding.start, finding.end)
+        masked = "".join("\0" if kept[offset] else text[offset] for offset in offsets)
+        for rest in re.finditer(r"\w(?:[^\0]*\w)?", masked):
+            start, end = finding.start + rest.start(), finding.start + rest.end()
+            yield replace(finding, start=start, end=end)
 
 
 def _learn_names(text: str, findings: Iterable[Finding], names: Names) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain, product
 
 from geistmed.data.locations import source_files
@@ -13,9 +14,11 @@ from geistmed.deidentification.names import SALUTATION, TITLE, Names, name_words
 from geistmed.deidentification.view import View, spelling_key
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
+from geistmed.ready_models.pools import drug_names
 
 SHORTEST = 3  # characters of a patient's value that is no name; a shorter one stands anywhere
 SHORTEST_SPLIT_NUMBER = 6  # "RR 120/80" is not the postcode 12080
+SHORTEST_DRUG = 6  # letters; a shorter name, such as "Tavor", is more often a person's too
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 # What people and programs write into a cell that has no value.
 _NO_VALUE = re.compile(
@@ -149,6 +152,15 @@ def read_never(source: PathLike | None) -> Phrases:
     phrases = Phrases("never")
     for line in _lines(source):
         phrases.add(line, "KEEP")
+    return phrases
+
+
+@cache
+def common_drugs() -> Phrases:
+    """Returns the names of the drugs that geistmed knows, as phrases that are to stay."""
+    phrases = Phrases("never", SHORTEST_DRUG)
+    for name in drug_names():
+        phrases.add(name, "KEEP")
     return phrases
 
 

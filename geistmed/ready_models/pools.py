@@ -47,6 +47,14 @@ def pools() -> dict[str, Sequence[str]]:
     return {**entries, **_people(), **_other_faker_lists(), **_findings()}
 
 
+def drug_names() -> list[str]:
+    """Returns the drugs of the letters and pools, but none that could be somebody's name."""
+    people = {name.casefold() for names in _people().values() for name in names}
+    people.add("ringer")  # named after a person, whom Faker does not list
+    drugs = {drug for pool in ("marked_drug", "brand", "generic") for drug in pools()[pool]}
+    return sorted(drug for drug in drugs if drug.casefold() not in people)
+
+
 def _faker(kind: str, locale: str) -> Any:
     return import_module(f"faker.providers.{kind}.{locale}").Provider
 
