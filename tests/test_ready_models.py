@@ -1,5 +1,6 @@
 """The shipped letters, their slots, and the models that are built from them."""
 
+import json
 import re
 import sys
 from random import Random
@@ -133,6 +134,7 @@ def test_the_findings_model_relates_spans_and_its_card_asks_for_a_check(short_bu
     card = (tmp_path / "model" / "README.md").read_text("utf-8").replace("\\", "")
     assert "model-written" in card
     assert "Check the model on your own letters" in card
+    assert json.loads((tmp_path / "model" / "config.json").read_bytes())["min_span_score"] == 0.5
 
 
 def test_the_first_use_builds_the_model_and_later_ones_find_it(short_build, cli, caplog):

@@ -9,6 +9,7 @@ from geistmed.data.document import Document
 from geistmed.data.locations import Data
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
+from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.training.settings import TrainingSettings
 
 WARMUP = 0.1
@@ -43,6 +44,8 @@ class FinetuneSettings(TrainingSettings):
             `dev` data is then only scored at the end.
         vary: A function of your own that makes each epoch's documents, in place of the swapped
             mentions. It gets the training documents and a `numpy.random.Generator`.
+        min_span_score: The score below which a `spans` or `relations` model drops a span. The
+            default, 0.15, suits a model that has seen few labels and is unsure of everything.
 
     It also takes the keywords of `TrainingSettings`, such as `lr`, `lora` and `resume`, and those
     of `ReadSettings`, such as `text_column`.
@@ -64,6 +67,7 @@ class FinetuneSettings(TrainingSettings):
     augment: bool = True
     validate: bool = True
     vary: Vary | None = None
+    min_span_score: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,6 +80,10 @@ class FinetuneSettings(TrainingSettings):
         )
         if self.warmup is not None and not 0 <= self.warmup <= 1:
             raise GeistmedError(f"--warmup is a share of the steps from 0 to 1, not {self.warmup}.")
+        if self.min_span_score is not None and self.task not in ("spans", "relations"):
+            raise GeistmedError("min_span_score is for the tasks spans and relations only.")
+        if self.min_span_score is not None and not POSSIBLE <= self.min_span_score < 1:
+            raise GeistmedError(f"min_span_score must be at least {POSSIBLE}, and below 1.")
         if self.seed + self.seeds > 2**32:
             raise GeistmedError(f"--seed and --seeds must add up to at most {2**32}.")
 

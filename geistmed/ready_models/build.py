@@ -44,6 +44,7 @@ class Recipe:
     Attributes:
         version: Part of the model's name in the cache. Raise it to have users build it anew.
         vary: Makes the letters of one pass.
+        min_span_score: As in `FinetuneSettings`.
     """
 
     task: str
@@ -51,11 +52,12 @@ class Recipe:
     layers: int
     epochs: int
     vary: Callable[[Sequence[Document], Random], list[Document]]
+    min_span_score: float | None = None
 
 
 RECIPES = {
     "deid": Recipe("ner", 1, layers=8, epochs=3, vary=refill),
-    "findings": Recipe("relations", 1, layers=8, epochs=4, vary=vary_findings),
+    "findings": Recipe("relations", 1, layers=8, epochs=4, vary=vary_findings, min_span_score=0.5),
 }
 
 
@@ -140,6 +142,7 @@ def build(settings: BuildSettings) -> BuildResult:
         epochs=recipe.epochs if settings.epochs is None else settings.epochs,
         batch_size=BATCH_SIZE,
         lr=RATE,
+        min_span_score=recipe.min_span_score,
         save_every=STEPS_BETWEEN_CHECKPOINTS,
         **{name: getattr(settings, name) for name in _PASSED_ON},
     )
@@ -168,7 +171,7 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
         if users_letters and record.role == "train":
             record.name += f" and {users_letters:,} others"
     step.notes.append(
-        f"Made by `geistmed build {name}`. The letters that come with geistmed are model-written "
+        f"Made by the command geistmed build {name}. The letters that come with geistmed are model-written "
         "and model-labelled, so scores on them say little about real letters. Check the model on "
         "your own letters before you rely on it."
     )

@@ -16,10 +16,16 @@ from geistmed.ready_models.marks import parse_letter
 from geistmed.ready_models.pools import draw
 
 # The chance of each passage, for each letter.
-MEDICATION_LIST, PROSE = 0.6, 0.8
+MEDICATION_LIST, PROSE = 0.5, 0.85
 BULLETS = ("", "", "- ", "- ", "* ", "• ", "{number}. ", "{number}. ", "{number}) ")
 TABLE = 0.08  # the share of the lists whose entries are rows with bars between their cells
-SENTENCES = (*["medication_sentence"] * 3, *["diagnosis_sentence"] * 3, "not_medication")
+# The pools of a prose passage's sentences, with their weights.
+SENTENCES = {
+    "medication_sentence": 3,
+    "not_medication": 1,
+    "diagnosis_sentence": 3,
+    "not_diagnosis": 3,
+}
 _SECOND_FULL_STOP = re.compile(r"(\.(?:\]\(\w+\))?)\.")  # after an abbreviation, marked or not
 
 
@@ -50,7 +56,8 @@ def _medication_list(random: Random) -> str:
 
 
 def _prose(random: Random) -> str:
-    sentences = (draw(random.choice(SENTENCES), random) for _ in range(random.randint(2, 5)))
+    pools = random.choices(list(SENTENCES), list(SENTENCES.values()), k=random.randint(3, 5))
+    sentences = (draw(pool, random) for pool in pools)
     return _SECOND_FULL_STOP.sub(r"\1", " ".join(sentences))
 
 

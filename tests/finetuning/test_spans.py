@@ -102,3 +102,19 @@ def test_a_task_that_leaves_out_the_relations_says_so(task, caplog):
     letter = Document("a", "ASS 100", entities=spans, relations=(Relation("dose", 0, 1),))
     LabelledData.read([letter], ReadSettings(), plugins.load("tasks", task), "train")
     assert ("leaves out the relations" in caplog.text) == (task != "relations")
+
+
+def test_a_model_stores_the_least_score_of_its_spans(start, data, tmp_path):
+    def spans(name, **settings):
+        out = toy.train(
+            start("bert"), "spans", tmp_path, name, train=data, epochs=25, lr=5e-3, **settings
+        ).out
+        predicted = geistmed.Predictor(out).stream(row["text"] for row in ROWS)
+        return [span for document in predicted for span in document.entities]
+
+    usual = spans("usual", validate=False)
+    limit = sorted(span.score for span in usual)[len(usual) // 2]
+    strict = spans("strict", validate=False, min_span_score=limit)
+    assert usual != strict == [span for span in usual if span.score >= limit]
+    with pytest.raises(geistmed.GeistmedError, match="spans and relations only"):
+        geistmed.FinetuneSettings("model", "ner", data, "out", min_span_score=0.5)

@@ -68,6 +68,9 @@ class EncoderLearner(Learner):
 
         self.head = self.make_head()
         self.config, self.task_settings = self.head.config, self.head.task_settings
+        if settings.min_span_score is not None:
+            self.task_settings["min_span_score"] = settings.min_span_score
+            self.config.update(self.task_settings)
         set_seed(settings.seed)
         network = self.head.load()
         check_vocabulary(network, self.tokenizer)

@@ -100,7 +100,8 @@ class AugmentedRows(FixedRows):
         self.whole_lengths = list(map(_length, self.typical))
         self.passage_tokens = min(PASSAGE_TOKENS, encoder.max_length)
         if task.swaps_mentions:
-            self.may_be_sampled = True
+            # Under the losses of spans and relations, hardly any passage counts as learned.
+            self.may_be_sampled = type(task).loss is Task.loss
             random = np.random.default_rng(0)
             self.typical = self._passages(vary(self.documents, random), random)
 
