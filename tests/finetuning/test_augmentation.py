@@ -16,6 +16,7 @@ from geistmed.finetuning.learners import mentions, rows
 from geistmed.finetuning.learners.mentions import MentionSwapper
 from geistmed.finetuning.runner import Runner
 from geistmed.tasks.encoding import DocumentEncoder
+from geistmed.tasks.ner import NER
 from tests import tiny
 from tests.finetuning import toy
 
@@ -107,6 +108,20 @@ def test_one_flag_turns_it_off_and_validation_data_is_never_changed(start, tmp_p
     learner = learner_for(start(), tmp_path, vary=lambda x, _: varied.extend(x) or x)
     assert learner.encoded["validation"] == plain.encoded["validation"]
     assert {x.text for x in varied} == {x.text for x in learner.data["train"].documents}
+
+
+@pytest.mark.parametrize(("augment", "kept"), [(True, 9), (False, 2)])
+def test_with_augmentation_only_a_late_epoch_is_kept(start, tmp_path, monkeypatch, augment, kept):
+    curve = iter([0.1, 0.99, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.7, 0.6])
+    score = type(NER).score
+
+    def scripted(task, gold, predicted, final=False):
+        return score(task, gold, predicted, final) | ({} if final else {"f1": next(curve)})
+
+    monkeypatch.setattr(type(NER), "score", scripted)
+    data = toy.data(tmp_path, "ner", train=12)
+    result = toy.train(start(), "ner", tmp_path, augment=augment, epochs=10, **data)
+    assert toy.last_step(result.out)["settings"]["best_epoch"] == kept
 
 
 def test_a_run_that_was_stored_without_augmentation_resumes_without_it(

@@ -100,8 +100,9 @@ class FinetuneJob(Job):
         log.info("Epoch %d: validation %s %.4f", len(curve), metric, curve[-1])
         # AUROC can be perfect while every decision is still wrong, so the task's metric is second.
         rank = [scores[metric], scores[self.task.metric]]
+        has_rival = len(curve) - 1 > self.rows.first_epoch_to_keep(self.run.hyperparameters)
         # A tie goes to the later epoch: on a small set, the score moves in coarse steps.
-        if rank >= self.state.get("best_rank", []):
+        if not has_rival or rank >= self.state["best_rank"]:
             self.state |= {"best_epoch": len(curve), "best_rank": rank}
             self.best_weights = trained_weights(model)
         if self.run.go_on and not self.run.go_on(curve):

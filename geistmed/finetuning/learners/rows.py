@@ -20,7 +20,8 @@ Row = tuple[Window, np.ndarray]  # what the network reads, and its target
 POOL = 16  # batches within which rows are sorted by length, which saves padding
 PASSAGE_TOKENS = 128
 EMPTY_SHARE = 0.4  # of a long document's passages without an entity, an epoch shows this share
-WHOLE_SHARE = 0.2  # the last epochs, in which a model with longer windows trains on those
+# The last epochs. In them a model with longer windows trains on those, and one of them is kept.
+LATE_SHARE = 0.2
 
 
 def _length(row: Row) -> int:
@@ -69,6 +70,10 @@ class FixedRows:
 
     def steps_by_epoch(self, hyperparameters: Hyperparameters) -> list[int]:
         return [ceil(len(self.typical) / hyperparameters.batch_size)] * hyperparameters.epochs
+
+    def first_epoch_to_keep(self, hyperparameters: Hyperparameters) -> int:
+        """Return the first epoch, counted from 0, that validation may choose as the best."""
+        return 0
 
     def largest_step(self, hyperparameters: Hyperparameters) -> int:
         """Estimate the tokens of any step that holds longer rows than the typical ones."""
@@ -119,11 +124,14 @@ class AugmentedRows(FixedRows):
                     rows.append((window, target))
         return rows or self._rows_of(map(self.encoder, documents))
 
+    def first_epoch_to_keep(self, hyperparameters: Hyperparameters) -> int:
+        """On a few validation letters, an early epoch can win by luck and be far worse."""
+        return hyperparameters.epochs - ceil(LATE_SHARE * hyperparameters.epochs)
+
     def _is_whole(self, hyperparameters: Hyperparameters, epoch: int) -> bool:
         if not self.task.swaps_mentions:
             return True
-        epochs_left = hyperparameters.epochs - epoch
-        is_late = epochs_left <= ceil(WHOLE_SHARE * hyperparameters.epochs)
+        is_late = epoch >= self.first_epoch_to_keep(hyperparameters)
         return is_late and max(self.whole_lengths) > self.passage_tokens
 
     def _whole_steps(self, hyperparameters: Hyperparameters) -> int:
