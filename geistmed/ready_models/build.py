@@ -171,9 +171,9 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
         if users_letters and record.role == "train":
             record.name += f" and {users_letters:,} others"
     step.notes.append(
-        f"Made by the command geistmed build {name}. The letters that come with geistmed are model-written "
-        "and model-labelled, so scores on them say little about real letters. Check the model on "
-        "your own letters before you rely on it."
+        f"Made by the command geistmed build {name}. The letters that come with geistmed are "
+        "model-written and model-labelled, so scores on them say little about real letters. Check "
+        "the model on your own letters before you rely on it."
     )
     write_card(folder, history)
 

@@ -10,7 +10,7 @@ from random import Random
 
 import numpy as np
 
-from geistmed.data.document import Document
+from geistmed.data.document import Document, Entity, Relation
 from geistmed.finetuning.learners.mentions import MAX_SHARE, MentionSwapper
 from geistmed.ready_models.marks import parse_letter
 from geistmed.ready_models.pools import draw
@@ -63,7 +63,7 @@ def _prose(random: Random) -> str:
 
 def _joined(letter: Document, parts: Sequence[Document]) -> Document:
     """Returns the letter with the parts' texts as its paragraphs, and with their annotations."""
-    text, entities, relations = "", [], []
+    text, entities, relations = "", list[Entity](), list[Relation]()
     for part in parts:
         relations += [
             replace(link, head=link.head + len(entities), tail=link.tail + len(entities))

@@ -16,7 +16,6 @@ from geistmed.finetuning.learners import mentions, rows
 from geistmed.finetuning.learners.mentions import MentionSwapper
 from geistmed.finetuning.runner import Runner
 from geistmed.tasks.encoding import DocumentEncoder
-from geistmed.tasks.ner import NER
 from tests import tiny
 from tests.finetuning import toy
 
