@@ -20,10 +20,9 @@ PRECISIONS = ("fp32", "bf16")
 
 
 def measure(bench: Bench, train: Path, dev: Path, precision: str, seed: int) -> Figures:
-    options = ("--task", "ner", "--train", train, "--seed", seed, "--precision", precision)
-    model = bench.train(
-        f"{precision}-{seed}", "finetune", "source", *options, "--batch-size", 8, "--epochs", 2
-    )
+    options = ["--task", "ner", "--train", train, "--seed", seed, "--precision", precision]
+    options += ["--no-augment", "--batch-size", 8, "--epochs", 2]
+    model = bench.train(f"{precision}-{seed}", "finetune", "source", *options)
     metrics = geistmed("evaluate", model, dev, "--precision", "bf16")["metrics"]
     return {"f1": metrics["f1"], "training": describe_training(model)}
 

@@ -33,7 +33,7 @@ def sample_rows(gradient: Tensor, total: Tensor) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
-    """A linear map whose backward pass multiplies only the tokens that have a gradient."""
+    """A linear map of (tokens, features) that multiplies back only the tokens with a gradient."""
 
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -44,32 +44,35 @@ class _Linear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = context.saved_tensors
         wants_inputs, wants_weight, wants_bias = context.needs_input_grad
-        by_token = gradient.flatten(0, -2)
-        tokens = ((by_token.amax(1) != 0) | (by_token.amin(1) != 0)).nonzero()[:, 0]
-        skips = len(tokens) < len(by_token)
-        kept = by_token[tokens] if skips else by_token
+        tokens = ((gradient.amax(1) != 0) | (gradient.amin(1) != 0)).nonzero()[:, 0]
+        skips = len(tokens) < len(gradient)
+        kept = gradient[tokens] if skips else gradient
 
         inputs_gradient = weight_gradient = None
         if wants_inputs:
             inputs_gradient = kept @ weight
             if skips:
-                zeros = by_token.new_zeros(len(by_token), weight.shape[1])
+                zeros = gradient.new_zeros(len(gradient), weight.shape[1])
                 inputs_gradient = zeros.index_copy_(0, tokens, inputs_gradient)
-            inputs_gradient = inputs_gradient.unflatten(0, gradient.shape[:-1])
         if wants_weight:
-            inputs = inputs.flatten(0, -2)
             weight_gradient = kept.T @ (inputs[tokens] if skips else inputs)
         return inputs_gradient, weight_gradient, kept.sum(0) if wants_bias else None
 
 
 def _linear(module: nn.Linear, inputs: Tensor) -> Tensor:
-    tensors = (inputs, module.weight, module.bias)
     if not torch.is_grad_enabled():
-        return functional.linear(*tensors)
+        return functional.linear(inputs, module.weight, module.bias)
+    # Reshaped out here, since some models write into the result, which a view from within forbids.
+    tensors: list[Tensor | None] = [
+        inputs.reshape(-1, inputs.shape[-1]),
+        module.weight,
+        module.bias,
+    ]
     if torch.is_autocast_enabled("cpu"):  # which does not reach into a backward pass of our own
         dtype = torch.get_autocast_dtype("cpu")
-        return _Linear.apply(*(None if tensor is None else tensor.to(dtype) for tensor in tensors))
-    return _Linear.apply(*tensors)
+        tensors = [None if tensor is None else tensor.to(dtype) for tensor in tensors]
+    outputs = _Linear.apply(*tensors)
+    return outputs.view(*inputs.shape[:-1], outputs.shape[1])
 
 
 @contextmanager

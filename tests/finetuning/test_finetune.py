@@ -83,6 +83,8 @@ def test_accumulation_changes_no_gradient(start, tmp_path, monkeypatch, task, fa
     monkeypatch.setattr(FinetuneJob, "optimizer", lambda _, m: torch.optim.SGD(m.parameters(), 1))
     loss = FinetuneJob.loss
     monkeypatch.setattr(FinetuneJob, "loss", lambda *arguments: loss(*arguments) / 100)
+    # With so small a loss, every row would count as learned, and be kept only by chance.
+    monkeypatch.setattr("geistmed.training.selective_backprop.ALWAYS_KEPT", 1e-6)
     rng = random.Random(0)
     train = tiny.write_jsonl(tmp_path / "t.jsonl", [toy.row(task, rng, n) for n in range(1, 9)])
     weights = []

@@ -51,6 +51,13 @@ def test_only_tokens_with_a_gradient_are_multiplied_and_only_meanwhile():
     assert skipping / afterwards == (12 + 20) / 80
 
 
+def test_a_model_may_write_into_a_linear_maps_result():
+    layer, inputs = torch.nn.Linear(4, 3), torch.ones(2, 5, 4)
+    with skipping_zero_gradients(layer):
+        layer(inputs).div_(2).sum().backward()
+    assert (layer.weight.grad == 5).all()
+
+
 def test_sampling_keeps_hard_rows_and_the_expected_gradient():
     torch.manual_seed(0)
     total, sizes = torch.tensor(50), torch.tensor([3.0, 1.01, 0.5, 0.1, 0.0])
