@@ -214,6 +214,11 @@ class Task(ABC):
             labels[row, ...][tuple(slice(size) for size in target.shape)] = target
         return labels
 
+    @property
+    def has_own_loss(self) -> bool:
+        """Whether it replaces the default `loss`, which tells how logits become probabilities."""
+        return type(self).loss is not Task.loss
+
     def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
         """Sum a batch's loss. Training divides it by the step's labels that are not `IGNORE`."""
         from torch.nn import functional  # not at the top: scoring needs no torch

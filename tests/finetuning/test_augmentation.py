@@ -1,6 +1,7 @@
 """Swapped mentions, passages that are cut anew, and a head that meets a new label."""
 
 import json
+import math
 from collections import Counter
 
 import numpy as np
@@ -84,7 +85,7 @@ def tokens_of(batches):
     return [[tuple(window.input_ids) for window, _ in batch] for batch in batches]
 
 
-def test_each_epoch_has_other_rows_and_a_long_model_ends_on_whole_letters(
+def test_each_epoch_has_other_rows_and_a_long_model_meets_whole_letters_later(
     start, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(rows, "PASSAGE_TOKENS", 16)
@@ -93,10 +94,14 @@ def test_each_epoch_has_other_rows_and_a_long_model_ends_on_whole_letters(
     epochs = [tokens_of(learner.rows.batches(chosen, epoch)) for epoch in range(5)]
     assert list(map(len, epochs)) == learner.rows.steps_by_epoch(chosen)
     assert epochs[1] == tokens_of(learner.rows.batches(chosen, 1))
-    first, second, *_, last = ({row for batch in epoch for row in batch} for epoch in epochs)
+    first, second, *_ = ({row for batch in epoch for row in batch} for epoch in epochs)
     assert len(first & second) < len(first) / 4
-    assert max(map(len, first)) <= 16 < 60 < min(map(len, last))
-    assert len(last) == len(learner.data["train"].documents)
+
+    whole = [[batch for batch in epoch if max(map(len, batch)) > 16] for epoch in epochs]
+    quarter = math.ceil(len(epochs[0]) / 4)
+    assert list(map(len, whole)) == [0, 0, quarter, quarter, quarter]
+    assert min(len(row) for epoch in whole for batch in epoch for row in batch) > 60
+    assert max(map(len, epochs)) <= len(epochs[0]) + 1
 
 
 def test_one_flag_turns_it_off_and_validation_data_is_never_changed(start, tmp_path):

@@ -20,8 +20,9 @@ Row = tuple[Window, np.ndarray]  # what the network reads, and its target
 POOL = 16  # batches within which rows are sorted by length, which saves padding
 PASSAGE_TOKENS = 128
 EMPTY_SHARE = 0.4  # of a long document's passages without an entity, an epoch shows this share
-# The last epochs. In them a model with longer windows trains on those, and one of them is kept.
-LATE_SHARE = 0.2
+LATE_SHARE = 0.2  # the last epochs, one of which is kept
+# Of each epoch in the second half, a model with longer windows spends this share on those.
+WHOLE_SHARE = 0.25
 
 
 def _length(row: Row) -> int:
@@ -37,6 +38,15 @@ def _shuffled_batches(
         pool = sorted(shuffled[start : start + POOL * size], key=_length)
         batches += [pool[first : first + size] for first in range(0, len(pool), size)]
     return [batches[index] for index in random.permutation(len(batches))]
+
+
+def _spread(rows: Sequence[Row], steps: int, random: np.random.Generator) -> list[list[Row]]:
+    """Shuffle rows, whose number varies a little between epochs, into a fixed number of steps."""
+    size = ceil(len(rows) / steps)
+    ordered = [row for batch in _shuffled_batches(rows, size, random) for row in batch]
+    ordered = list(islice(cycle(ordered), max(len(ordered), steps)))  # no step may be empty
+    parts = np.array_split(np.arange(len(ordered)), steps)
+    return [[ordered[index] for index in parts[step]] for step in random.permutation(steps)]
 
 
 class FixedRows:
@@ -87,7 +97,7 @@ class FixedRows:
 class AugmentedRows(FixedRows):
     """Other documents in every epoch, from `vary`. For a tagger they are cut into new passages.
 
-    If the model is to read longer windows than the passages, its last epochs train on those.
+    If the model is to read longer windows than the passages, some later steps train on those.
     """
 
     may_stop_early = False  # the gain comes late, as the rate falls
@@ -106,7 +116,7 @@ class AugmentedRows(FixedRows):
         self.passage_tokens = min(PASSAGE_TOKENS, encoder.max_length)
         if task.swaps_mentions:
             # Under the losses of spans and relations, hardly any passage counts as learned.
-            self.may_be_sampled = type(task).loss is Task.loss
+            self.may_be_sampled = not task.has_own_loss
             random = np.random.default_rng(0)
             self.typical = self._passages(vary(self.documents, random), random)
 
@@ -128,40 +138,47 @@ class AugmentedRows(FixedRows):
         """On a few validation letters, an early epoch can win by luck and be far worse."""
         return hyperparameters.epochs - ceil(LATE_SHARE * hyperparameters.epochs)
 
-    def _is_whole(self, hyperparameters: Hyperparameters, epoch: int) -> bool:
-        if not self.task.swaps_mentions:
-            return True
-        is_late = epoch >= self.first_epoch_to_keep(hyperparameters)
-        return is_late and max(self.whole_lengths) > self.passage_tokens
+    def _passage_steps(self, hyperparameters: Hyperparameters) -> int:
+        return ceil(len(self.typical) / hyperparameters.batch_size)
 
     def _whole_steps(self, hyperparameters: Hyperparameters) -> int:
-        """A step on whole windows holds about as many tokens as a step on passages."""
-        steps = ceil(len(self.typical) / hyperparameters.batch_size)
-        return min(steps, len(self.whole_lengths))
+        """A step on whole windows holds about as many tokens as one on passages, or one window."""
+        return min(self._passage_steps(hyperparameters), len(self.whole_lengths))
+
+    def _mix(self, hyperparameters: Hyperparameters, epoch: int) -> tuple[int, int]:
+        """Return how many steps of an epoch are on passages, and how many on whole windows."""
+        if not self.task.swaps_mentions:
+            whole_share = 1.0
+        elif epoch >= hyperparameters.epochs // 2 and max(self.whole_lengths) > self.passage_tokens:
+            whole_share = WHOLE_SHARE
+        else:
+            whole_share = 0.0
+        return (
+            ceil((1 - whole_share) * self._passage_steps(hyperparameters)),
+            ceil(whole_share * self._whole_steps(hyperparameters)),
+        )
 
     def steps_by_epoch(self, hyperparameters: Hyperparameters) -> list[int]:
-        return [
-            self._whole_steps(hyperparameters) if self._is_whole(hyperparameters, epoch) else steps
-            for epoch, steps in enumerate(super().steps_by_epoch(hyperparameters))
-        ]
+        return [sum(self._mix(hyperparameters, epoch)) for epoch in range(hyperparameters.epochs)]
 
     def largest_step(self, hyperparameters: Hyperparameters) -> int:
-        if not self._is_whole(hyperparameters, hyperparameters.epochs - 1):
+        _, on_whole_windows = self._mix(hyperparameters, hyperparameters.epochs - 1)
+        if not on_whole_windows:
             return 0
         rows = ceil(len(self.whole_lengths) / self._whole_steps(hyperparameters))
         return rows * max(self.whole_lengths)
 
     def batches(self, hyperparameters: Hyperparameters, epoch: int) -> list[list[Row]]:
-        """An epoch's number of rows varies a little, and they are spread over its fixed steps."""
         random = np.random.default_rng([hyperparameters.seed, epoch])
         documents = self.vary(self.documents, random)
-        if self._is_whole(hyperparameters, epoch):
-            rows = self._rows_of(map(self.encoder, documents))
-        else:
+        on_passages, on_whole_windows = self._mix(hyperparameters, epoch)
+        batches = []
+        if on_passages:
             rows = self._passages(documents, random)
-        steps = self.steps_by_epoch(hyperparameters)[epoch]
-        size = ceil(len(rows) / steps)
-        ordered = [row for batch in _shuffled_batches(rows, size, random) for row in batch]
-        ordered = list(islice(cycle(ordered), max(len(ordered), steps)))  # no step may be empty
-        parts = np.array_split(np.arange(len(ordered)), steps)
-        return [[ordered[index] for index in parts[step]] for step in random.permutation(steps)]
+            batches += _spread(rows, self._passage_steps(hyperparameters), random)[:on_passages]
+        if on_whole_windows:
+            rows = self._rows_of(map(self.encoder, documents))
+            whole = _spread(rows, self._whole_steps(hyperparameters), random)[:on_whole_windows]
+            for batch in whole:
+                batches.insert(random.integers(len(batches) + 1), batch)
+        return batches
