@@ -119,33 +119,36 @@ class TokenOutputs:
         low, high = self.first[first], self.stop[last]
         return (self.sums[high] - self.sums[low]) / np.expand_dims(high - low, -1)
 
-    def spans(self, labels: Mapping[str, Columns], longest: int) -> list[Entity]:
+    def spans(
+        self, labels: Mapping[str, Columns], longest: int, least_score: float = POSSIBLE
+    ) -> list[Entity]:
         """Return the likely spans of up to `longest` words, and possible ones on free words."""
+        candidates = self._candidates(labels, longest, least_score)
         taken, entities = np.zeros(len(self.words), dtype=bool), []
-        for score, label, members in sorted(self._candidates(labels, longest), reverse=True):
+        for score, label, members in sorted(candidates, reverse=True):
             if score >= LIKELY or not taken[members].any():
                 taken[members] = True
                 entities.append(as_entity(self.words, members, label, round(score, 4)))
         return sorted(entities)
 
     def _candidates(
-        self, labels: Mapping[str, Columns], longest: int
+        self, labels: Mapping[str, Columns], longest: int, least_score: float
     ) -> Iterator[tuple[float, str, list[int]]]:
-        """Yield the score, the label and the words of each span that is at least possible."""
+        """Yield the score, the label and the words of each span with at least that score."""
         indices = np.arange(len(self.words))
         by_word = expit(self.mean(indices, indices))
         for label, columns in labels.items():
             inside, start, end, gap = (by_word[:, columns[kind]] for kind in KINDS[:4])
             before, after = _neighbours(inside)
             start, end = 1 - before * (1 - start), 1 - after * (1 - end)
-            for first in np.flatnonzero(inside * start >= POSSIBLE).tolist():
+            for first in np.flatnonzero(inside * start >= least_score).tolist():
                 ahead = indices[first : first + longest]
                 scores = start[first] * np.minimum.accumulate(inside[ahead]) * end[ahead]
-                ahead, scores = ahead[scores >= POSSIBLE], scores[scores >= POSSIBLE]
+                ahead, scores = ahead[scores >= least_score], scores[scores >= least_score]
                 query = self.logits[self.first[first], -2 * RANK : -RANK]
                 pairs = self.logits[self.stop[ahead] - 1, -RANK:] @ query
                 scores *= expit(self.mean(first, ahead)[:, columns["span"]] + pairs)
                 for last, score in zip(ahead.tolist(), scores.tolist(), strict=True):
-                    if score >= POSSIBLE:
+                    if score >= least_score:
                         between = (word for word in range(first + 1, last) if gap[word] < 0.5)
                         yield score, label, sorted({first, *between, last})

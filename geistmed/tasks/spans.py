@@ -127,10 +127,8 @@ class SpanTask(Task):
         document = encoded.document
         if keep_spans:
             return document.edit_entities(map(described, document.entities or ()))
-        spans = outputs.spans(layout.label_columns(class_ids), config.longest_span)
-        spans = [
-            span for span in spans if (span.score or 0) >= getattr(config, "min_span_score", 0)
-        ]
+        least_score = getattr(config, "min_span_score", layout.POSSIBLE)
+        spans = outputs.spans(layout.label_columns(class_ids), config.longest_span, least_score)
         return with_entities(document, list(map(described, spans)))
 
     def decode_for_scoring(

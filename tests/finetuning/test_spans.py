@@ -113,8 +113,9 @@ def test_a_model_stores_the_least_score_of_its_spans(start, data, tmp_path):
         return [span for document in predicted for span in document.entities]
 
     usual = spans("usual", validate=False)
-    limit = sorted(span.score for span in usual)[len(usual) // 2]
+    limit = sorted(span.score for span in usual)[len(usual) // 2] - 5e-5  # they are rounded
     strict = spans("strict", validate=False, min_span_score=limit)
     assert usual != strict == [span for span in usual if span.score >= limit]
+    assert toy.last_step(tmp_path / "strict")["settings"]["min_span_score"] == limit
     with pytest.raises(geistmed.GeistmedError, match="spans and relations only"):
         geistmed.FinetuneSettings("model", "ner", data, "out", min_span_score=0.5)

@@ -68,9 +68,9 @@ class EncoderLearner(Learner):
 
         self.head = self.make_head()
         self.config, self.task_settings = self.head.config, self.head.task_settings
-        if settings.min_span_score is not None:
-            self.task_settings["min_span_score"] = settings.min_span_score
-            self.config.update(self.task_settings)
+        decoding = {"min_span_score": settings.min_span_score} if settings.min_span_score else {}
+        self.task_settings |= decoding
+        self.config.update(decoding)
         set_seed(settings.seed)
         network = self.head.load()
         check_vocabulary(network, self.tokenizer)
@@ -87,6 +87,7 @@ class EncoderLearner(Learner):
             "min_label_count": settings.min_label_count,
             "lora": settings.lora,
             "layers": settings.layers,
+            **decoding,
         }
         self.hyperparameters = Hyperparameters.unless_given(settings, 1.0, 1, 1)
 
