@@ -3,14 +3,19 @@
     python -m benchmarks.finetune deepset/gbert-base grascco/train.jsonl grascco/test.jsonl
 
 The plain recipe is `Trainer` with its default optimizer and rate, on windows of 512 tokens. Both
-use the same precision. After each epoch the model is scored on the test data, by the same code for
-both and with the clock stopped. Neither training sees those scores.
+use the same precision, and are scored on the test data by the same code, with the clock stopped.
+The plain recipe is scored at its end. `finetune` is scored after each epoch, and is stopped once it
+has reached that score.
+
+The plain recipe takes one window in a step. With `Trainer`'s default of eight, a few dozen letters
+give so few steps that it would need many more epochs.
 """
 
 import argparse
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -94,7 +99,7 @@ def run_plain(options: argparse.Namespace, train: list[Document], curve: Curve, 
     encoder = DocumentEncoder(tokenizer, length)
 
     class Measure(transformers.TrainerCallback):
-        def on_epoch_end(self, *_: Any, **__: Any) -> None:
+        def on_train_end(self, *_: Any, **__: Any) -> None:
             curve.measure(model, encoder)
 
     arguments = transformers.TrainingArguments(
@@ -118,35 +123,37 @@ def run_plain(options: argparse.Namespace, train: list[Document], curve: Curve, 
     ).train()
 
 
+class Reached(Exception):
+    """Ends a training that has reached its goal."""
+
+
 def run_finetune(
-    options: argparse.Namespace, train: list[Document], curve: Curve, out: Path
-) -> float:
-    """Returns the test F1 of the saved model, which need not be that of the last epoch."""
+    options: argparse.Namespace, train: list[Document], curve: Curve, out: Path, goal: float
+) -> None:
     validate = FinetuneJob.validate
 
     def validate_and_measure(job: FinetuneJob, model: Any, step: int) -> bool:
         if step:
             curve.measure(model, job.encoder)
+            if curve.seconds_to(goal) is not None:
+                raise Reached
         return validate(job, model, step)
 
     given = {name: getattr(options, name) for name in ("epochs", "lr", "seed", "precision")}
-    settings = geistmed.FinetuneSettings(options.model, "ner", train, out, test=curve.test, **given)
-    with mock.patch.object(FinetuneJob, "validate", validate_and_measure):
-        return geistmed.finetune(settings).metrics["f1"]
+    settings = geistmed.FinetuneSettings(options.model, "ner", train, out, **given)
+    with mock.patch.object(FinetuneJob, "validate", validate_and_measure), suppress(Reached):
+        geistmed.finetune(settings)
 
 
-def report(plain: Curve, ours: Curve, saved_f1: float) -> str:
+def report(plain: Curve, ours: Curve) -> str:
     plain_seconds, goal = plain.points[-1]
-    lines = [
-        f"| recipe | final F1 | seconds in all | seconds to F1 {goal:.3f} | time against plain |",
-        "|---|---|---|---|---|",
-    ]
-    for name, curve, final in (("plain", plain, goal), ("finetune", ours, saved_f1)):
-        seconds = curve.seconds_to(goal)
-        reached = (
-            "never | " if seconds is None else f"{seconds:.1f} | {seconds / plain_seconds:.2f}"
-        )
-        lines.append(f"| {name} | {final:.3f} | {curve.points[-1][0]:.1f} | {reached} |")
+    lines = ["| recipe | seconds | F1 | time against plain |", "|---|---|---|---|"]
+    points = [("plain", plain.points[-1])]
+    points += [(f"finetune, epoch {epoch}", point) for epoch, point in enumerate(ours.points, 1)]
+    for name, (seconds, f1) in points:
+        lines.append(f"| {name} | {seconds:.1f} | {f1:.3f} | {seconds / plain_seconds:.2f} |")
+    if ours.seconds_to(goal) is None:
+        lines += ["", "finetune did not reach the plain recipe's F1."]
     return "\n".join(lines)
 
 
@@ -154,9 +161,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "train", "test"):
         parser.add_argument(name)
-    parser.add_argument("--plain-epochs", type=int, default=20)
+    parser.add_argument("--plain-epochs", type=int, default=3)
     parser.add_argument("--plain-lr", type=float, default=5e-5)
-    parser.add_argument("--plain-batch-size", type=int, default=8)
+    parser.add_argument("--plain-batch-size", type=int, default=1)
     parser.add_argument("--epochs", type=int, help="for finetune, in place of its default")
     parser.add_argument("--lr", type=float, help="for finetune, in place of its default")
     parser.add_argument("--precision", default="auto")
@@ -176,9 +183,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         plain = Curve(test, hardware, clock)
         run_plain(options, train, plain, Path(folder, "plain"))
         ours = Curve(test, hardware, clock)
-        saved_f1 = run_finetune(options, train, ours, Path(folder, "finetune"))
+        run_finetune(options, train, ours, Path(folder, "finetune"), goal=plain.points[-1][1])
     print(f"{describe_machine()}; {hardware.describe()}\n")
-    print(report(plain, ours, saved_f1))
+    print(report(plain, ours))
 
 
 if __name__ == "__main__":

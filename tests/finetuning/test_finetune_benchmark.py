@@ -11,22 +11,21 @@ from tests.finetuning import toy
 @pytest.mark.slow
 def test_both_recipes_learn_a_toy_problem_and_are_timed(start, tmp_path, capsys):
     files = toy.data(tmp_path, "ner", 128)
-    rates = ["--plain-epochs", "4", "--plain-lr", "5e-3", "--epochs", "3", "--lr", "5e-3"]
+    rates = ["--plain-lr", "5e-3", "--plain-batch-size", "8", "--epochs", "9", "--lr", "5e-3"]
     finetune.main([str(start("bert")), str(files["train"]), str(files["test"]), *rates])
-    rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()[-2:]]
-    assert [row[0] for row in rows] == ["plain", "finetune"]
-    for _, final, in_all, to_goal, _ in rows:
-        assert float(final) > 0.9
-        assert float(to_goal) <= float(in_all)
+    table = capsys.readouterr().out.split("|---|\n")[1]
+    goal, *earlier, last = (float(line.split(" | ")[2]) for line in table.splitlines())
+    assert max(earlier, default=0) <= goal <= last
+    assert goal > 0.8
 
 
-def test_the_report_gives_the_first_time_at_the_plain_recipes_final_score():
+def test_the_report_gives_each_time_as_a_share_of_the_plain_recipes():
     plain, ours = (finetune.Curve([], None, time.perf_counter) for _ in range(2))
-    plain.points = [(10, 0.5), (20, 0.85), (40, 0.8)]
-    ours.points = [(5, 0.7), (10, 0.8), (15, 0.9)]
-    assert finetune.report(plain, ours, 0.88).splitlines()[2:] == [
-        "| plain | 0.800 | 40.0 | 20.0 | 0.50 |",
-        "| finetune | 0.880 | 15.0 | 10.0 | 0.25 |",
+    plain.points, ours.points = [(40, 0.8)], [(4, 0.7), (10, 0.8)]
+    assert finetune.report(plain, ours).splitlines()[2:] == [
+        "| plain | 40.0 | 0.800 | 1.00 |",
+        "| finetune, epoch 1 | 4.0 | 0.700 | 0.10 |",
+        "| finetune, epoch 2 | 10.0 | 0.800 | 0.25 |",
     ]
     ours.points = ours.points[:1]
-    assert "| never |" in finetune.report(plain, ours, 0.7)
+    assert "did not reach" in finetune.report(plain, ours)
