@@ -1,11 +1,12 @@
 """`geistmed distill`."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from math import ceil
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from geistmed.cards.history import DataRecord, History, Step
 from geistmed.checkpoints.parts import copy_task_files
@@ -13,8 +14,10 @@ from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.corpora import corpus_paths
+from geistmed.data.document import Document
 from geistmed.data.locations import Data, input_paths
 from geistmed.distilling.comparison import Comparison
+from geistmed.distilling.copies import copy_count, swapped_copies
 from geistmed.distilling.job import DistillJob
 from geistmed.distilling.lessons import Lessons
 from geistmed.distilling.shelf import shelf_in
@@ -29,7 +32,7 @@ from geistmed.prediction.card_example import add_example
 from geistmed.processes import holding_signals, process_count
 from geistmed.runtime.hardware import Hardware
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.task import Metrics
+from geistmed.tasks.task import Metrics, Task
 from geistmed.training.checkpoints import (
     Checkpoints,
     check_output,
@@ -41,9 +44,9 @@ from geistmed.training.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 
-RATE = 1e-4
-STEP_TOKENS, MAX_BATCH_SIZE = 1024, 32
-MIN_STEPS, MIN_EPOCHS, MAX_EPOCHS = 2000, 2, 30
+RATE = 2e-4
+STEP_TOKENS, MAX_BATCH_SIZE = 384, 32  # four windows of 128 tokens, less their overlap
+MIN_STEPS, MIN_EPOCHS, MAX_EPOCHS = 1000, 2, 30
 ENOUGH_PREDICTIONS = 50  # by the teacher in the held-out text, for an agreement to mean much
 
 
@@ -135,12 +138,14 @@ def distill(settings: DistillSettings) -> DistillResult:
         corpus = Corpus(
             settings.corpus, settings, teacher, text_shelf, train_documents, test_documents
         )
-        hyperparameters = _hyperparameters(settings, corpus, map(teacher.encoder, train_documents))
+        encoded = list(map(teacher.encoder, train_documents))
+        copies, hyperparameters = _plan(settings, teacher.task, corpus, encoded)
         used = {
             "task": teacher.task.name,
             "layers": layers,
             "teacher_layers": teacher.config.num_hidden_layers,
             "max_length": teacher.encoder.max_length,
+            "swapped_copies": copies,
             **asdict(hyperparameters),
         }
         records = _records(teacher, corpus, labelled)
@@ -150,7 +155,7 @@ def distill(settings: DistillSettings) -> DistillResult:
             checkpoints.latest()  # refuses other data or settings before the teacher's long pass
 
         lessons = Lessons(teacher, lesson_shelf)
-        job = _ask_teacher(lessons, corpus, labelled.get("train"), hyperparameters)
+        job = _ask_teacher(lessons, corpus, train_documents, copies, hyperparameters)
         student = teacher.new_student(layers)
         log.info("A student of %d layers learns for %d steps.", layers, job.schedule.steps)
         with holding_signals():  # the loop stops at one, and a finished run is saved in spite of it
@@ -191,19 +196,22 @@ def _read_labelled(settings: DistillSettings, teacher: Teacher) -> Splits:
     return labelled
 
 
-def _hyperparameters(
-    settings: DistillSettings, corpus: Corpus, labelled: Iterable[Encoded]
-) -> Hyperparameters:
-    tokens = int(corpus.tokens[corpus.is_learned].sum())
-    rows = int(corpus.windows[corpus.is_learned].sum())
-    for encoded in labelled:
-        tokens += encoded.length
-        rows += len(encoded.windows)
+def _plan(
+    settings: DistillSettings, task: Task, corpus: Corpus, labelled: list[Encoded]
+) -> tuple[int, Hyperparameters]:
+    """Return the number of swapped copies, and the hyperparameters that suit all the text."""
+    # Each size is a number of tokens and a number of windows.
+    of_corpus = np.array([corpus.tokens, corpus.windows])[:, corpus.is_learned].sum(1)
+    of_labelled = sum(np.array([encoded.length, len(encoded.windows)]) for encoded in labelled)
+    of_all, of_copy = of_corpus + of_labelled, of_labelled if labelled else of_corpus
+    copies = copy_count(int(of_all[0]), int(of_copy[0])) if task.swaps_mentions else 0
+    tokens, rows = (of_all + copies * of_copy).tolist()
+
     rows_per_step = round(STEP_TOKENS * rows / tokens)
     batch_size = settings.batch_size or min(max(rows_per_step, 1), MAX_BATCH_SIZE)
     needed_epochs = ceil(MIN_STEPS / ceil(rows / batch_size))
     epochs = settings.epochs or min(max(needed_epochs, MIN_EPOCHS), MAX_EPOCHS)
-    return Hyperparameters(settings.lr or RATE, batch_size, WARMUP, epochs, settings.seed)
+    return copies, Hyperparameters(settings.lr or RATE, batch_size, WARMUP, epochs, settings.seed)
 
 
 def _records(teacher: Teacher, corpus: Corpus, labelled: Splits) -> list[DataRecord]:
@@ -218,16 +226,23 @@ def _records(teacher: Teacher, corpus: Corpus, labelled: Splits) -> list[DataRec
 
 
 def _ask_teacher(
-    lessons: Lessons, corpus: Corpus, gold: LabelledData | None, hyperparameters: Hyperparameters
+    lessons: Lessons,
+    corpus: Corpus,
+    gold: list[Document],
+    copies: int,
+    hyperparameters: Hyperparameters,
 ) -> DistillJob:
     network = lessons.teacher.load()
     lessons.teacher.hardware.hold(network)
-    labelled = range(0)
     if gold:  # first, since a fault in the labels would show here
-        labelled = lessons.add(network, gold.documents, len(gold.documents), labelled=True)
+        lessons.add(network, gold, len(gold), labelled=True)
+    labelled = range(len(lessons))
     texts, count = corpus.documents(corpus.is_learned), int(corpus.is_learned.sum())
-    unlabelled = lessons.add(network, texts, count, labelled=False)
-    return DistillJob(lessons, unlabelled, labelled, hyperparameters)
+    predicted = lessons.add(network, texts, count, returns_predictions=copies > 0)
+    if copies:
+        texts = swapped_copies(gold, predicted, copies, hyperparameters.seed)
+        lessons.add(network, texts, copies * len(gold or predicted))
+    return DistillJob(lessons, range(labelled.stop, len(lessons)), labelled, hyperparameters)
 
 
 def _measure(step: Step, comparison: Comparison, corpus: Corpus, labelled: Splits) -> Metrics:

@@ -15,7 +15,6 @@ from geistmed.data.document import Document
 from geistmed.distilling.shelf import Shelf
 from geistmed.distilling.teacher import Teacher
 from geistmed.tasks.encoding import Encoded, Window
-from geistmed.tasks.task import Task
 
 TEMPERATURE = 2.0  # softer probabilities also show which wrong answers the teacher finds close
 
@@ -75,21 +74,36 @@ class Lessons:
 
     def __init__(self, teacher: Teacher, shelf: Shelf[Lesson]) -> None:
         self.teacher, self._shelf, self.lengths = teacher, shelf, array("i")
-        self._has_custom_loss = type(teacher.task).loss is not Task.loss
 
     def __getitem__(self, index: int) -> Lesson:
         return self._shelf[index]
 
-    def add(self, network: Any, documents: Iterable[Document], count: int, labelled: bool) -> range:
-        """Run the teacher's network over `count` documents. Returns the new lessons' indices."""
-        first, outputs = len(self.lengths), self.teacher.outputs(network, documents)
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def add(
+        self,
+        network: Any,
+        documents: Iterable[Document],
+        count: int,
+        labelled: bool = False,
+        returns_predictions: bool = False,
+    ) -> list[Document]:
+        """Run the teacher's network over `count` documents, and append a lesson for each window.
+
+        The teacher's predictions are returned only on request, since a large corpus's would not
+        fit into memory.
+        """
+        predictions, outputs = [], self.teacher.outputs(network, documents)
         for encoded, logits in progress.track(outputs, "Asking the teacher", count):
+            if returns_predictions:
+                predictions.append(self.teacher.task.decode(encoded, logits, self.teacher.config))
             if not self.lengths:
                 self.divergence = self._choose_divergence(encoded, logits)
             targets: list[Any] = [None] * len(logits)
             if labelled:
                 targets = self.teacher.task.targets(encoded, self.teacher.class_ids)
-            elif self._has_custom_loss:
+            elif self.teacher.task.has_own_loss:
                 targets = self._predicted_targets(encoded, logits)
             for window, outputs_of_window, target in zip(
                 encoded.windows, logits, targets, strict=True
@@ -99,7 +113,7 @@ class Lessons:
                 unpadded = outputs_of_window[:length] if is_by_token else outputs_of_window[None]
                 self._shelf.append(Lesson(window, unpadded.astype(np.float16), target))
                 self.lengths.append(length)
-        return range(first, len(self.lengths))
+        return predictions
 
     def _predicted_targets(self, encoded: Encoded, logits: list[np.ndarray]) -> list[np.ndarray]:
         task = self.teacher.task
@@ -107,7 +121,7 @@ class Lessons:
         return task.targets(replace(encoded, document=predicted), self.teacher.class_ids)
 
     def _choose_divergence(self, encoded: Encoded, logits: list[np.ndarray]) -> Divergence:
-        if self._has_custom_loss:
+        if self.teacher.task.has_own_loss:
             return logit_distance
         target = self._predicted_targets(encoded, logits)[0]
         return sigmoid_divergence if target.dtype.kind == "f" else softmax_divergence

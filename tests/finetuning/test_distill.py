@@ -6,6 +6,7 @@ import re
 import shutil
 from collections import Counter
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from sklearn.metrics import f1_score
 import geistmed
 from geistmed import DistillSettings, Document, GeistmedError, Predictor
 from geistmed.checkpoints.parts import TASK_STATE
-from geistmed.distilling import lessons
+from geistmed.distilling import copies, lessons
 from geistmed.distilling.job import DistillJob
 from geistmed.distilling.teacher import Teacher
 from tests import tiny
@@ -38,6 +39,13 @@ def untrained(folder, auto_class="AutoModelForSequenceClassification", **fields)
 def distill(teacher, corpus, out, **settings):
     given = {"epochs": 1, "batch_size": 16, "lr": 3e-3, "device": "cpu"} | settings
     return geistmed.distill(DistillSettings(teacher, corpus, out, **given))
+
+
+@pytest.fixture(autouse=True)
+def few_copies():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copies, "MAX_COPIES", 1)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -101,6 +109,40 @@ def test_the_command_writes_an_ordinary_model_with_the_tasks_files(teacher, cli,
     exported = geistmed.export(geistmed.ExportSettings(out, tmp_path / "onnx", to="onnx")).out
     for folder in (out, exported):
         assert [entity.text for entity in Predictor(folder)("Die Lunge ist").entities] == ["Lunge"]
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_a_small_corpus_gets_copies_with_other_mentions(teacher, tmp_path, monkeypatch, has_labels):
+    monkeypatch.setattr(copies, "MAX_COPIES", 3)
+    asked, add = [], lessons.Lessons.add
+
+    def watched(self, network, documents, *arguments, **keywords):
+        asked.append(list(documents))
+        return add(self, network, asked[-1], *arguments, **keywords)
+
+    monkeypatch.setattr(lessons.Lessons, "add", watched)
+    model = teacher("ner")
+    labelled = list(Predictor(model).stream(row["text"] for row in texts("ner", 60)[40:]))
+    train = labelled if has_labels else None
+    result = distill(model, texts("ner", 40), tmp_path / "out", train=train)
+    assert toy.last_step(result.out)["settings"]["swapped_copies"] == 3
+
+    *read, copied = asked
+    originals = train or list(Predictor(model).stream(read[0]))
+    mentions = {e.text for d in Predictor(model).stream(chain(*read)) for e in d.entities}
+    assert any(copy.text != d.text for copy, d in zip(copied, 3 * originals, strict=True))
+    for copy, original in zip(copied, 3 * originals, strict=True):
+        edges = [0, *(edge for e in original.entities for edge in (e.start, e.end)), None]
+        contexts = [original.text[a:b] for a, b in zip(edges[::2], edges[1::2], strict=True)]
+        slot = f"(?:{'|'.join(map(re.escape, mentions))})"
+        assert re.fullmatch(slot.join(map(re.escape, contexts)), copy.text)
+        assert copy.entities is None
+
+
+@pytest.mark.parametrize(("tokens", "wanted"), [(10, 10), (40_000, 5), (130_000, 0), (10**9, 0)])
+def test_copies_fade_out_as_the_corpus_grows(monkeypatch, tokens, wanted):
+    monkeypatch.setattr(copies, "MAX_COPIES", 10)
+    assert copies.copy_count(tokens, tokens) == wanted
 
 
 def test_the_divergences_are_those_of_the_probabilities():
