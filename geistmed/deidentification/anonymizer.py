@@ -221,12 +221,23 @@ class Anonymizer:
         return completed
 
     def _spare_drugs(self, text: str, view: View, findings: list[Finding]) -> list[Finding]:
-        """The ready model can take a drug for the end of a name, but is then rarely sure."""
+        """The ready model can take a drug for the end of a name, but is then rarely sure.
+
+        A name that starts with a drug goes whole, since a person may be called so.
+        """
         unsure = [found for found in findings if found.found_by == "model" and not found.is_sure]
         if not (unsure and self.detector.is_ready_model):
             return findings
-        others = [found for found in findings if found.found_by != "model" or found.is_sure]
-        return [*others, *_spare(common_drugs(), text, view, unsure)]
+        drug_starts = {drug.start for drug in in_original(view, common_drugs().find(view))}
+        doubtful = {
+            found
+            for found in unsure
+            if not (common_label(found.label) == "NAME" and found.start in drug_starts)
+        }
+        return [
+            *(found for found in findings if found not in doubtful),
+            *_spare(common_drugs(), text, view, (found for found in unsure if found in doubtful)),
+        ]
 
     def _replace(
         self, new_id: str, document: Document, findings: Findings, patient: _Patient

@@ -173,8 +173,10 @@ def test_listed_words_always_go_or_never_do(with_marks, tmp_path, encoding):
         ("weiter <lantus|LOCATION_CITY|0.3> abends", "weiter lantus abends"),
         ("Frau <Ida Lantus|NAME_PATIENT|0.95> kam", "Frau [NAME] kam"),
         ("Frau <Ida Foster|NAME_PATIENT|0.6> kam", "Frau [NAME] kam"),
-        ("Herr <Ringer|NAME_PATIENT|0.6> kam", "Herr [NAME] kam"),
-        ("Herr <Tavor|NAME_PATIENT|0.6> kam", "Herr [NAME] kam"),
+        ("Herr <Udo Ringer|NAME_PATIENT|0.6> kam", "Herr [NAME] kam"),
+        ("Herr <Udo Tavor|NAME_PATIENT|0.6> kam", "Herr [NAME] kam"),
+        ("Herr <Vendal|NAME_PATIENT|0.6> kam", "Herr [NAME] kam"),
+        ("Pat. <Sortis, Anna|NAME_DOCTOR|0.6> kam", "Pat. [NAME] kam"),
     ],
 )
 def test_a_drug_stays_unless_the_model_is_sure_or_it_could_be_a_name(with_marks, marked, expected):
