@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from geistmed.processes import holding_signals, process_count, process_rank
 from geistmed.runtime.batches import Batch
 from geistmed.runtime.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
 from geistmed.training.checkpoints import Checkpoints, remove_checkpoints
+from geistmed.training.cpu_tuning import faster_bf16_layers, keeping_freed_memory
 from geistmed.training.job import Job, Schedule
 from geistmed.training.recomputation import Recomputation
 from geistmed.training.selective_backprop import skipping_zero_gradients
@@ -151,7 +152,7 @@ def train(
     try:
         with (
             explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
-            skipping_zero_gradients(model) if hardware.kind == "cpu" else nullcontext(),
+            _tuned_for(hardware, model),
             supervisor.showing,
             holding_signals(),
             quiet_transformers(),
@@ -169,6 +170,17 @@ def train(
         )
         raise Interrupted
     return trainer
+
+
+@contextmanager
+def _tuned_for(hardware: Hardware, model: Any) -> Iterator[None]:
+    with ExitStack() as stack:
+        if hardware.kind == "cpu":
+            stack.enter_context(keeping_freed_memory())
+            stack.enter_context(skipping_zero_gradients(model))
+            if hardware.half == torch.bfloat16:
+                stack.enter_context(faster_bf16_layers(model))
+        yield
 
 
 def _arguments(

@@ -114,9 +114,9 @@ def test_one_flag_turns_it_off_and_validation_data_is_never_changed(start, tmp_p
     assert {x.text for x in varied} == {x.text for x in learner.data["train"].documents}
 
 
-@pytest.mark.parametrize(("augment", "kept"), [(True, 9), (False, 2)])
-def test_with_augmentation_only_a_late_epoch_is_kept(start, tmp_path, monkeypatch, augment, kept):
-    curve = iter([0.1, 0.99, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0.7, 0.6])
+@pytest.mark.parametrize(("augment", "kept"), [(True, 9), (False, 1)])
+def test_with_augmentation_only_late_epochs_compete(start, tmp_path, monkeypatch, augment, kept):
+    curve = iter([0.99, *[0.5] * 9])  # from the first epoch that is validated
     score = type(NER).score
 
     def scripted(task, gold, predicted, final=False):

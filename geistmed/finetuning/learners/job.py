@@ -33,7 +33,7 @@ WEIGHT_DECAY = 0.01
 
 @dataclass
 class FinetuneJob(Job):
-    """Trains on a task's targets, and validates after each epoch."""
+    """Trains on a task's targets, and validates after each epoch that could be kept."""
 
     task: Task
     encoder: DocumentEncoder
@@ -92,15 +92,19 @@ class FinetuneJob(Job):
     def validate(self, model: Any, step: int) -> bool:
         if step == 0 or not self.validation:
             return True
+        metric, curve = self.run.metric, self.state["curve"]
+        first_to_keep = self.rows.first_epoch_to_keep(self.run.hyperparameters)
+        if len(curve) < first_to_keep and not self.run.go_on:  # nothing depends on this score
+            curve.append(None)
+            return True
         computed = compute_together(model, self.encoder, self.validation, self.hardware)
         predicted = tune_and_decode(self.task, computed, model.config)
         scores = self.task.score([encoded.document for encoded in self.validation], predicted)
-        metric, curve = self.run.metric, self.state["curve"]
         curve.append(scores[metric])
         log.info("Epoch %d: validation %s %.4f", len(curve), metric, curve[-1])
         # AUROC can be perfect while every decision is still wrong, so the task's metric is second.
         rank = [scores[metric], scores[self.task.metric]]
-        has_rival = len(curve) - 1 > self.rows.first_epoch_to_keep(self.run.hyperparameters)
+        has_rival = len(curve) - 1 > first_to_keep
         # A tie goes to the later epoch: on a small set, the score moves in coarse steps.
         if not has_rival or rank >= self.state["best_rank"]:
             self.state |= {"best_epoch": len(curve), "best_rank": rank}
