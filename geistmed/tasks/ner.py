@@ -16,6 +16,7 @@ from geistmed.tasks.scored_words import TaggedDocument, WordScores, labelled_wor
 from geistmed.tasks.scores import Counts, Tally
 from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, is_tag, place_entities, split_tag
 from geistmed.tasks.task import IGNORE, Metrics, Task, with_entities
+from geistmed.tasks.transitions import count_transitions, gaps_between, transition_scores
 
 STANDALONE_CODE = r"""import re
 
@@ -93,6 +94,11 @@ class EntityTask(Task):
     def adopts(self, config: Any) -> bool:
         return all(map(is_tag, config.id2label.values()))
 
+    def prepare(
+        self, labels: Sequence[str], documents: Sequence[Document]
+    ) -> tuple[list[str], dict[str, Any]]:
+        return self.classes(labels), {"entity_transitions": count_transitions(documents)}
+
     def targets(self, encoded: Encoded, class_ids: dict[str, int]) -> list[np.ndarray]:
         # Every piece gets a tag, so that the stock pipeline's aggregation works too.
         tags = np.full(encoded.length, IGNORE)
@@ -131,7 +137,11 @@ class EntityTask(Task):
         by_word = by_token[[word.tokens.start for word in words]]
         log_probabilities = by_word - np.logaddexp.reduce(by_word, axis=1, keepdims=True)
         if min_probability is None:
-            path = best_path(log_probabilities, tags)
+            transitions = []
+            if counts := getattr(config, "entity_transitions", None):
+                scores = transition_scores(counts, tags)
+                transitions = [scores[gap] for gap in gaps_between(encoded.document.text, words)]
+            path = best_path(log_probabilities, tags, transitions)
             confidence = np.exp(log_probabilities[np.arange(len(path)), path])
         else:
             is_outside = np.array([prefix == OUTSIDE for prefix, _ in tags])

@@ -45,8 +45,15 @@ def place_entities(words: Sequence[Word], entities: Iterable[Entity]) -> dict[En
     return placed
 
 
-def best_path(log_probabilities: np.ndarray, tags: Sequence[tuple[str, str]]) -> np.ndarray:
-    """Find the likeliest tags for (words, classes) in which every entity begins (Viterbi)."""
+def best_path(
+    log_probabilities: np.ndarray,
+    tags: Sequence[tuple[str, str]],
+    transitions: Sequence[np.ndarray] = (),
+) -> np.ndarray:
+    """Find the likeliest tags for (words, classes) in which every entity begins (Viterbi).
+
+    `transitions` may hold further scores of shape (from, to) for each word but the first.
+    """
     begun = {label for prefix, label in tags if prefix == "B"}
     free = np.array([prefix not in "IE" or label not in begun for prefix, label in tags])
     continues = np.array(
@@ -61,6 +68,8 @@ def best_path(log_probabilities: np.ndarray, tags: Sequence[tuple[str, str]]) ->
     came_from = np.zeros(log_probabilities.shape, dtype=np.int32)
     for index in range(1, len(came_from)):
         options = score[:, None] + penalty
+        if transitions:
+            options += transitions[index - 1]
         came_from[index] = options.argmax(0)
         score = options.max(0) + log_probabilities[index]
     path = np.full(len(came_from), score.argmax())

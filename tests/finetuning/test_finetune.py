@@ -76,6 +76,17 @@ def test_thresholds_are_stored_and_used(learned, tmp_path):
     assert max(document.scores.values()) < 0.5
 
 
+def test_a_tagger_lists_its_transitions_and_nothing_else_as_its_state(start, tmp_path):
+    source = shutil.copytree(start("bert"), tmp_path / "source")
+    config = json.loads((source / "config.json").read_text())
+    del config["dtype"]  # as in older checkpoints; loading the weights then sets it
+    (source / "config.json").write_text(json.dumps(config))
+    result = toy.train(source, "ner", tmp_path, epochs=1, **toy.data(tmp_path, "ner"))
+    config = json.loads((result.out / "config.json").read_text())
+    assert config["geistmed_task_state"]["settings"] == ["entity_transitions"]
+    assert config["entity_transitions"]["space"]["outside"] > 0
+
+
 @pytest.mark.parametrize("family", ["bert", "longformer"])
 @pytest.mark.parametrize("task", ["ner", "classify", "multilabel"])
 def test_accumulation_changes_no_gradient(start, tmp_path, monkeypatch, task, family):
