@@ -202,7 +202,8 @@ def _plan(
     """Return the number of swapped copies, and the hyperparameters that suit all the text."""
     # Each size is a number of tokens and a number of windows.
     of_corpus = np.array([corpus.tokens, corpus.windows])[:, corpus.is_learned].sum(1)
-    of_labelled = sum(np.array([encoded.length, len(encoded.windows)]) for encoded in labelled)
+    windows = sum(len(encoded.windows) for encoded in labelled)
+    of_labelled = np.array([sum(encoded.length for encoded in labelled), windows])
     of_all, of_copy = of_corpus + of_labelled, of_labelled if labelled else of_corpus
     copies = copy_count(int(of_all[0]), int(of_copy[0])) if task.swaps_mentions else 0
     tokens, rows = (of_all + copies * of_copy).tolist()
