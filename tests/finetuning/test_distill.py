@@ -121,7 +121,8 @@ def test_a_small_corpus_gets_copies_with_other_mentions(teacher, tmp_path, monke
         return add(self, network, asked[-1], *arguments, **keywords)
 
     monkeypatch.setattr(lessons.Lessons, "add", watched)
-    model = teacher("ner")
+    monkeypatch.setitem(toy.SIGNS, "Lunge", toy.SIGNS["Knie"])  # two mentions of one label
+    model = teacher.__wrapped__("ner")  # not the cached one, which has one mention for each
     labelled = list(Predictor(model).stream(row["text"] for row in texts("ner", 60)[40:]))
     train = labelled if has_labels else None
     result = distill(model, texts("ner", 40), tmp_path / "out", train=train)
