@@ -8,7 +8,6 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from geistmed.checkpoints.models import encoder_layers
+from geistmed.training.forwards import replacing_forward
 
 # Plain attention stores a weight for each query and key, so longer rows keep the fused kernel.
 MAX_PLAIN_KEYS = 1024
@@ -106,10 +106,5 @@ def faster_bf16_layers(model: nn.Module) -> Iterator[None]:
         for part in layer.children()
         if not isinstance(part, nn.Linear)
     }
-    for part in parts:
-        vars(part)["forward"] = partial(_forward, part)
-    try:
+    with replacing_forward(parts, _forward):
         yield
-    finally:
-        for part in parts:
-            del vars(part)["forward"]

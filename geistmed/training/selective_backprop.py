@@ -8,12 +8,13 @@ Katharopoulos and Fleuret 2018). `skipping_zero_gradients` turns the dropped row
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from geistmed.training.forwards import replacing_forward
 
 # A row is always kept from this sum of its logits' absolute gradients. Under a softmax, that is
 # reached once half of one token's probability lies on wrong tags.
@@ -82,10 +83,5 @@ def skipping_zero_gradients(model: nn.Module) -> Iterator[None]:
     Its gradients stay the same. A GPU would lose more by waiting for the list of tokens.
     """
     modules = [module for module in model.modules() if type(module) is nn.Linear]
-    for module in modules:
-        vars(module)["forward"] = partial(_linear, module)
-    try:
+    with replacing_forward(modules, _linear):
         yield
-    finally:
-        for module in modules:
-            del vars(module)["forward"]
