@@ -11,6 +11,7 @@ import pytest
 import torch
 import transformers
 
+from benchmarks import subsets
 from benchmarks.experiments import coding, context, pooling, precision
 from geistmed import BenchmarkSettings, WholeWordMaskingCollator, benchmark
 from geistmed.finetuning.learners.job import FinetuneJob
@@ -122,6 +123,15 @@ def test_the_suite_gives_each_of_its_scores(tmp_path, source):
         for role in ("train", "test"):
             rows = [{"text": f"Knie ist {role} {n}", **marks} for n in range(4)]
             tiny.write_jsonl(data / f"{role}.jsonl", rows)
+    rng, summaries = random.Random(0), folder(tmp_path, "clef-icd10")
+    for role in ("train", "dev"):
+        rows = [{"text": tiny.text(2, rng.random()), "labels": [code]} for code in ["II", "X"] * 6]
+        tiny.write_jsonl(summaries / f"{role}.jsonl", rows)
+    rows = [{"text": f"Knie ist {n}", "label": [[0, 4, "Diagnose"]]} for n in range(304)]
+    tiny.write_jsonl(folder(tmp_path, "gptnermed") / "sentences.jsonl", rows)
+    drawn = subsets.draw(tmp_path)
+    assert len({row.text for row in drawn["gptnermed-train"] + drawn["gptnermed-test"]}) == 304
+    subsets.main([str(tmp_path)])
     settings = BenchmarkSettings(SUITE, [source], tmp_path / "out", data=tmp_path, seeds=1)
     result = benchmark(settings)
     assert not result.failures
