@@ -28,6 +28,7 @@ from geistmed.processes import holding_signals, process_rank
 from geistmed.runtime.hardware import Hardware
 from geistmed.training.checkpoints import (
     Checkpoints,
+    began_with,
     began_without,
     check_output,
     remove_checkpoints,
@@ -92,6 +93,8 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
     out = claim_folder(settings.out, True, inputs, settings.model)
     check_output(out, settings)
     recipe = settings.overridden_recipe()
+    if settings.resume and recipe.batch_size is None:  # another release may have chosen it
+        recipe = replace(recipe, batch_size=began_with(out, "batch_size"))
     hardware = Hardware.choose(settings.device, settings.precision)
     check_sharding(settings.fsdp, hardware)
 
@@ -219,10 +222,11 @@ def _plan(
     """Return the recipe with nothing left open, and its schedule."""
     assert recipe.max_length is not None
     length = recipe.max_length
-    batch_size = recipe.batch_size or max(recipes.STEP_TOKENS // length, 1)
     rows = sum(source.counts.rows for source in data.training)  # 0 for streams
+    given_steps = settings.steps or recipe.steps
+    batch_size = recipe.batch_size or recipes.default_batch_size(length, rows, given_steps)
     default_steps = ceil(recipes.PASSES * rows / batch_size) or recipes.MAX_STEPS
-    steps = settings.steps or recipe.steps or min(default_steps, recipes.MAX_STEPS)
+    steps = given_steps or min(default_steps, recipes.MAX_STEPS)
     recipe = replace(recipe.with_steps(steps), batch_size=batch_size)
 
     # Whole documents seldom fill a row.

@@ -12,6 +12,7 @@ from geistmed.outputs import PathLike
 
 FORMAT_VERSION = 1
 STEP_TOKENS, PASSES, MAX_STEPS, WARMUP_SHARE = 8192, 3, 10_000, 0.06
+MIN_STEPS = 16  # a corpus that is too small for these gets smaller batches
 LENGTHS = {"sentences": 512, "documents": 8192}
 
 # What a value must be: in words, and as a check.
@@ -46,7 +47,7 @@ class Recipe:
     decay_power: float = _key(1.0, POSITIVE, "of the rate's polynomial decay to zero")
     steps: int | None = _key(None, COUNT, "unset: three passes over the corpus, up to 10,000")
     warmup_steps: int | None = _key(None, WHOLE, "scales with --steps; unset: 6% of the steps")
-    batch_size: int | None = _key(None, COUNT, "rows over all devices; unset: 8,192 tokens")
+    batch_size: int | None = _key(None, COUNT, "rows over all devices; unset: up to 8,192 tokens")
     max_length: int | None = _key(None, COUNT, "unset: up to 512, or 8,192 for documents")
     packing: str = _key("sentences", _one_of(*LENGTHS), "sentences, or documents: one to a row")
     masking: str = _key("words", _one_of("words", "spaces", "tokens"), "words, spaces or tokens")
@@ -75,6 +76,14 @@ class Recipe:
         elif self.steps:
             warmup = -(-warmup * steps // self.steps)
         return replace(self, steps=steps, warmup_steps=min(warmup, steps))
+
+
+def default_batch_size(length: int, corpus_rows: int, steps: int | None) -> int:
+    """Return the rows in one step. `steps` are those asked for, and a stream has 0 rows."""
+    rows = STEP_TOKENS // length
+    if corpus_rows and steps is None:
+        rows = min(rows, PASSES * corpus_rows // MIN_STEPS)
+    return max(rows, 1)
 
 
 _MEDBERT = Recipe(optimizer="lamb", beta2=0.999, decay_power=0.5, masking="tokens")

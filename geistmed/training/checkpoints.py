@@ -89,6 +89,12 @@ def _stored(folder: Path) -> dict[str, Any]:
     return {}
 
 
+def began_with(out: Path, setting: str) -> Any:
+    """Return the value that a setting has in the run in `out`, or None if there is none."""
+    identities = (_stored(folder).get("identity", {}) for folder in own_checkpoints(out))
+    return next((identity[setting] for identity in identities if setting in identity), None)
+
+
 def began_without(out: Path, setting: str) -> bool:
     """Whether the run in `out` is from a release that did not have this setting."""
     stored = filter(None, map(_stored, own_checkpoints(out)))

@@ -38,7 +38,8 @@ def test_the_command_reports_counts_and_writes_a_whole_folder(cli, longformer, c
     assert train["tokens"] + held["tokens"] == sum(len(tiny.tokenizer().tokenize(t)) for t in texts)
     assert f"{train['words']:,} words" in outcome.stderr
     chosen = last_step(tmp_path)["settings"]
-    assert chosen["batch_size"] * chosen["max_length"] == 8192
+    assert chosen["batch_size"] * chosen["max_length"] < 8192  # since the corpus is small
+    assert chosen["steps"] >= 16
     assert {"perplexity.png", "README.md", "longformer.py"} <= {f.name for f in tmp_path.iterdir()}
     assert not list(tmp_path.glob("checkpoint-*"))
     assert str(corpus.parent) not in (tmp_path / "geistmed.json").read_text()

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from geistmed import GeistmedError
 from geistmed.pretraining.lamb import Lamb
-from geistmed.pretraining.recipes import RECIPES, Recipe, load_recipe
+from geistmed.pretraining.recipes import RECIPES, Recipe, default_batch_size, load_recipe
 from geistmed.training.job import Schedule, parameter_groups
 from geistmed.training.loop import rate_factor
 
@@ -47,6 +47,14 @@ def test_warmup_scales_with_the_steps():
     assert RECIPES["geistbert"].with_steps(50).warmup_steps == 5
     assert RECIPES["medbert-phase1"].with_steps(7038).warmup_steps == 2000
     assert RECIPES["default"].with_steps(100).warmup_steps == 6
+
+
+def test_a_small_corpus_gets_smaller_batches_unless_the_steps_are_given():
+    sizes = {rows: default_batch_size(512, rows, None) for rows in (1, 9, 40, 900)}
+    assert sizes == {1: 1, 9: 1, 40: 7, 900: 16}
+    assert default_batch_size(512, 9, steps=1000) == 16
+    assert default_batch_size(512, 0, None) == 16  # a stream
+    assert default_batch_size(16_384, 900, None) == 1
 
 
 @pytest.mark.parametrize("power", [0.5, 1.0])

@@ -89,6 +89,16 @@ def test_a_signal_saves_the_step_and_the_run_resumes(number, changes, settings, 
     assert_same_weights(settings.out, pretrain(replace(settings, out=tmp_path / "unbroken")).out)
 
 
+def test_a_run_resumes_with_the_batch_that_an_earlier_default_gave(settings, tmp_path, monkeypatch):
+    settings = replace(settings, batch_size=None)
+    with monkeypatch.context() as patch:
+        patch.setattr("geistmed.pretraining.recipes.default_batch_size", lambda *_: 5)
+        interrupt(settings)
+    pretrain(replace(settings, resume=True))
+    unbroken = pretrain(replace(settings, out=tmp_path / "unbroken", batch_size=5))
+    assert_same_weights(settings.out, unbroken.out)
+
+
 def test_a_resume_with_other_data_or_settings_is_refused(settings, bert, tmp_path):
     interrupt(settings)
     other = tiny.write_jsonl(tmp_path / "other.jsonl", [{"text": tiny.text(9)}])
