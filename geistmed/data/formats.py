@@ -82,11 +82,14 @@ class ReadSettings:
     include_unfinished: bool = False
 
     def __post_init__(self) -> None:
-        """Settle each field of the type `Data` that is not a plain path.
+        """Settle the columns' numbers, and each field of the type `Data` that is no plain path.
 
         Afterwards a generator can be read again, a DataFrame can stand in an `if`, and no text
         shows where the field is printed.
         """
+        for name in ("text_column", "label_column", "group_column"):
+            if isinstance(number := getattr(self, name), int):
+                object.__setattr__(self, name, str(number))
         for field in fields(self):
             data = getattr(self, field.name)
             if field.type in (Data, Data | None) and data is not None:

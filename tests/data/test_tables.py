@@ -208,6 +208,13 @@ def test_faults_are_named(tmp_path, text, options, message):
         read(save(tmp_path / "a.csv", text), "classify", **options)
 
 
+@pytest.mark.parametrize("spelled", [str, int])
+def test_a_column_may_be_given_by_its_number(tmp_path, spelled):
+    file = save(tmp_path / "a.csv", "Husten\tA\tB\nFieber\tC\tD\n")
+    found = pairs(file, header=False, text_column=spelled(1), label_column=spelled(3))
+    assert found == [("Husten", "B"), ("Fieber", "D")]
+
+
 def test_the_user_settles_the_separator_and_the_header(tmp_path):
     file = save(tmp_path / "a.csv", "Brief~Fach\nHusten, Fieber~A\n")
     assert pairs(file, delimiter="~", header=True, label_column="2", text_column="1") == [
