@@ -22,7 +22,7 @@ def overlaps(
         scored_patients = {group_of(document, column) for document in scored}
         shared["patients"] = len(train_patients & scored_patients)
     return [
-        f"{count} {role} {kind} are also in the training data, which flatters scores."
+        f"The training data also has {count} of the {role} {kind}, which flatters scores."
         for kind, count in shared.items()
         if count
     ]

@@ -151,8 +151,8 @@ def test_the_result_and_the_card_say_why_a_score_proves_little(start, tmp_path, 
     signs = [
         "is tiny (40 documents)",
         "commonest answer",
-        "texts are also in",
-        "patients are also in",
+        "texts, which flatters",
+        "patients, which flatters",
     ]
     for text in (" ".join(result.warnings), (result.out / "README.md").read_text()):
         assert all(sign in text for sign in signs)

@@ -140,7 +140,7 @@ def test_rare_labels_are_counted_on_the_training_data_and_still_scored(start, tm
     assert "rare" not in transformers.AutoConfig.from_pretrained(result.out).label2id
     assert [result.metrics["per_label"]["rare"][x] for x in ("support", "recall")] == [5, 0]
     assert "1 labels occur fewer than 2 times" in caplog.text
-    assert "test texts are also in the training data" in caplog.text
+    assert "of the test texts, which flatters" in caplog.text
 
 
 def test_another_head_is_replaced_with_a_notice_and_the_same_is_kept(learned, tmp_path, caplog):
