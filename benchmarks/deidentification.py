@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.measure import best_times, describe_machine
 from geistmed import Anonymizer, Document, example_letters, read_documents
-from geistmed.deidentification.detector import is_common_age
-from geistmed.deidentification.leaks import LeakCounter
+from geistmed.clinical.deidentification.detector import is_common_age
+from geistmed.clinical.deidentification.leaks import LeakCounter
 
 
 def measure_leaks(anonymizer: Anonymizer, files: Sequence[Path]) -> None:

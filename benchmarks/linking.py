@@ -10,10 +10,10 @@ from pathlib import Path
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from geistmed.clinical.linking.link import LinkSettings, link
+from geistmed.clinical.linking.terminology import read_terminology
 from geistmed.data.document import Document, Entity
 from geistmed.data.reading import read_documents
-from geistmed.linking.link import LinkSettings, link
-from geistmed.linking.terminology import read_terminology
 
 SPANS_IN_A_LETTER = 20
 

@@ -10,7 +10,7 @@ import typer
 
 import geistmed
 from geistmed.cli.app import app
-from geistmed.ready_models import marks
+from geistmed.clinical.ready_models import marks
 from scripts import reference
 from tests import tiny
 from tests.deidentification.helpers import shorten_builds

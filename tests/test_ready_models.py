@@ -8,13 +8,13 @@ from random import Random
 import pytest
 
 import geistmed
+from geistmed.clinical.ready_models import build
+from geistmed.clinical.ready_models.filling import refill
+from geistmed.clinical.ready_models.findings import vary_findings
+from geistmed.clinical.ready_models.marks import LAYERS, parse_letter
+from geistmed.clinical.ready_models.pools import pools
+from geistmed.clinical.ready_models.slots import Slots
 from geistmed.data.document import Document, Entity, Relation
-from geistmed.ready_models import build
-from geistmed.ready_models.filling import refill
-from geistmed.ready_models.findings import vary_findings
-from geistmed.ready_models.marks import LAYERS, parse_letter
-from geistmed.ready_models.pools import pools
-from geistmed.ready_models.slots import Slots
 from tests import tiny
 from tests.deidentification.helpers import shorten_builds
 

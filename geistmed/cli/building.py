@@ -35,7 +35,7 @@ def build(
     json: options.Json = False,
 ) -> None:
     """Train a ready model on the letters that come with geistmed. It needs no labels of yours."""
-    from geistmed.ready_models.build import BuildSettings, build
+    from geistmed.clinical.ready_models.build import BuildSettings, build
 
     result = build(options.settings(BuildSettings, context))
     if json:
@@ -54,9 +54,9 @@ def letters(
 ) -> None:
     """Write the labelled letters that come with geistmed. They are model-written."""
     from geistmed.claims import claiming
+    from geistmed.clinical.ready_models.marks import example_letters
     from geistmed.data.formats import WriteSettings
     from geistmed.data.writing import Output
-    from geistmed.ready_models.marks import example_letters
 
     documents = example_letters(layer)
     with claiming():

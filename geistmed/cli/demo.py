@@ -22,7 +22,7 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """Build the model that finds identifiers, and de-identify a letter with it."""
-    from geistmed.demo.run import DemoSettings, run_demo
+    from geistmed.clinical.demo.run import DemoSettings, run_demo
 
     result = run_demo(options.settings(DemoSettings, context))
     if json:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 import transformers
 
-from geistmed.ready_models import build
+from geistmed.clinical.ready_models import build
 from tests import tiny
 
 BACKGROUND = 12  # the logit of "no entity" for a word that is not listed

@@ -7,7 +7,7 @@ import pytest
 
 import geistmed
 from geistmed import AnonymizeSettings, anonymize
-from geistmed.deidentification.detector import Detector
+from geistmed.clinical.deidentification.detector import Detector
 from geistmed.prediction import resuming
 from tests import tiny
 from tests.data.samples import save

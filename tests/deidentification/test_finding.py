@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import geistmed
-from geistmed.deidentification.findings import LABELS, Finding, common_label, merge
-from geistmed.ready_models.marks import LAYERS
+from geistmed.clinical.deidentification.findings import LABELS, Finding, common_label, merge
+from geistmed.clinical.ready_models.marks import LAYERS
 from tests import tiny
 from tests.data.samples import save
 

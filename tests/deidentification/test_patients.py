@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import geistmed
+from geistmed.clinical.deidentification.shifting import shift_dates
+from geistmed.clinical.deidentification.surrogates import SHIFTS
 from geistmed.data.names import given_names, surnames
-from geistmed.deidentification.shifting import shift_dates
-from geistmed.deidentification.surrogates import SHIFTS
 from tests import tiny
 from tests.data.samples import save
 from tests.deidentification.helpers import read_rows

@@ -12,9 +12,9 @@ import pytest
 
 from benchmarks import linking as benchmark
 from geistmed import Document, Entity, GeistmedError, LinkSettings, Relation, link, read_documents
-from geistmed.linking import wording
-from geistmed.linking.matching import Linker
-from geistmed.linking.terminology import Entry
+from geistmed.clinical.linking import wording
+from geistmed.clinical.linking.matching import Linker
+from geistmed.clinical.linking.terminology import Entry
 from tests.data.samples import save, table
 
 DRUGS = [

@@ -3,8 +3,8 @@
 import pytest
 from openpyxl import Workbook
 
+from geistmed.clinical.linking.terminology import read_terminology
 from geistmed.errors import GeistmedError
-from geistmed.linking.terminology import read_terminology
 from tests.data.samples import save, table
 
 PAIRS = [("I10.90", "Hypertonie, essentiell"), ("K35.8", "Appendizitis"), ("R11", "Übelkeit")]

@@ -4,8 +4,8 @@ import re
 from functools import cache
 from random import Random
 
-from geistmed.ready_models.marks import LAYERS
-from geistmed.ready_models.pools import draw, pools
+from geistmed.clinical.ready_models.marks import LAYERS
+from geistmed.clinical.ready_models.pools import draw, pools
 
 PEOPLE = ("NAME_PATIENT", "NAME_DOCTOR", "NAME_RELATIVE")
 # How often a value stays as its writer made it up, since the writers know shapes that no pool has.

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from geistmed.clinical.deidentification.findings import Finding
+from geistmed.clinical.deidentification.names import PARTICLES, SALUTATION, TITLE
 from geistmed.data.names import first_names
-from geistmed.deidentification.findings import Finding
-from geistmed.deidentification.names import PARTICLES, SALUTATION, TITLE
 
 
 class Pattern(NamedTuple):

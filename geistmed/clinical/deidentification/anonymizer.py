@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 from itertools import tee
 from typing import Any
 
-from geistmed.data.checks import check_text
-from geistmed.data.document import Document
-from geistmed.data.formats import ReadSettings
-from geistmed.data.groups import group_as_written, group_of, read_by_group
-from geistmed.data.locations import Data
-from geistmed.data.reading import as_documents
-from geistmed.data.writers.spool import spooled
-from geistmed.deidentification.detector import Detector, Findings
-from geistmed.deidentification.findings import LABELS, Finding, common_label, in_original, merge
-from geistmed.deidentification.key import PatientHash, load_key
-from geistmed.deidentification.known import (
+from geistmed.clinical.deidentification.detector import Detector, Findings
+from geistmed.clinical.deidentification.findings import (
+    LABELS,
+    Finding,
+    common_label,
+    in_original,
+    merge,
+)
+from geistmed.clinical.deidentification.key import PatientHash, load_key
+from geistmed.clinical.deidentification.known import (
     SHORTEST,
     Identifiers,
     Phrases,
@@ -25,9 +24,16 @@ from geistmed.deidentification.known import (
     read_always,
     read_never,
 )
-from geistmed.deidentification.names import Names, name_words
-from geistmed.deidentification.surrogates import Surrogates
-from geistmed.deidentification.view import WORD, View
+from geistmed.clinical.deidentification.names import Names, name_words
+from geistmed.clinical.deidentification.surrogates import Surrogates
+from geistmed.clinical.deidentification.view import WORD, View
+from geistmed.data.checks import check_text
+from geistmed.data.document import Document
+from geistmed.data.formats import ReadSettings
+from geistmed.data.groups import group_as_written, group_of, read_by_group
+from geistmed.data.locations import Data
+from geistmed.data.reading import as_documents
+from geistmed.data.writers.spool import spooled
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike
 

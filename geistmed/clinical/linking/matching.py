@@ -8,10 +8,10 @@ from itertools import islice
 
 import numpy as np
 
+from geistmed.clinical.linking.similarity import NameIndex
+from geistmed.clinical.linking.terminology import Entry
+from geistmed.clinical.linking.wording import name_variants, plain, weighted_stems
 from geistmed.data.document import Candidate
-from geistmed.linking.similarity import NameIndex
-from geistmed.linking.terminology import Entry
-from geistmed.linking.wording import name_variants, plain, weighted_stems
 
 # The score that a code needs. The less a text says, the more of a name it must match: `Penicillin`
 # is not `Clemizol-Penicillin`, and `chronisch` is no diagnosis.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
-from geistmed.deidentification.dates import Numbers, WrittenDate, field_number
-from geistmed.deidentification.view import View
+from geistmed.clinical.deidentification.dates import Numbers, WrittenDate, field_number
+from geistmed.clinical.deidentification.view import View
 
 Span = tuple[int, int]
 

@@ -5,16 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain, product
 
+from geistmed.clinical.deidentification.dates import MONTHS, WrittenDate
+from geistmed.clinical.deidentification.findings import LABELS, Finding, common_label
+from geistmed.clinical.deidentification.names import (
+    SALUTATION,
+    TITLE,
+    Names,
+    name_words,
+    ordinary_words,
+)
+from geistmed.clinical.deidentification.view import View, spelling_key
+from geistmed.clinical.ready_models.pools import drug_names
 from geistmed.data.locations import source_files
 from geistmed.data.names import first_names
 from geistmed.data.streams import open_text, suffix_of
-from geistmed.deidentification.dates import MONTHS, WrittenDate
-from geistmed.deidentification.findings import LABELS, Finding, common_label
-from geistmed.deidentification.names import SALUTATION, TITLE, Names, name_words, ordinary_words
-from geistmed.deidentification.view import View, spelling_key
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
-from geistmed.ready_models.pools import drug_names
 
 SHORTEST = 3  # characters of a patient's value that is no name; a shorter one stands anywhere
 SHORTEST_SPLIT_NUMBER = 6  # "RR 120/80" is not the postcode 12080

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
+from geistmed.clinical.deidentification.findings import Finding
+from geistmed.clinical.deidentification.view import WORD, View, spelling_key
 from geistmed.corpus.rules import STOP_WORDS
-from geistmed.deidentification.findings import Finding
-from geistmed.deidentification.view import WORD, View, spelling_key
 
 PARTICLES = frozenset(
     "von vom van de del della di da du dos le la zu zur zum ter ten der den al el bin ibn".split()  # noqa: SIM905

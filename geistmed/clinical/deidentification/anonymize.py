@@ -13,16 +13,16 @@ from typing import Any
 
 from geistmed import progress
 from geistmed.claims import claim_file, claiming
+from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
+from geistmed.clinical.deidentification.findings import Finding
+from geistmed.clinical.deidentification.leaks import LeakCounter, Leaks
+from geistmed.clinical.deidentification.results import ResultFiles
 from geistmed.data.detection import MARKUP
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation
 from geistmed.data.locations import Data, describe, input_paths
 from geistmed.data.readers import inception
 from geistmed.data.reading import ReadSettings, read_corpus, read_documents
-from geistmed.deidentification.anonymizer import Anonymized, Anonymizer
-from geistmed.deidentification.findings import Finding
-from geistmed.deidentification.leaks import LeakCounter, Leaks
-from geistmed.deidentification.results import ResultFiles
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 from geistmed.prediction.resuming import Journal, model_digest

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from geistmed.deidentification.view import View
+from geistmed.clinical.deidentification.view import View
 
 # Each label, with the names that models, annotators and tables have for it. The first match counts.
 _SYNONYMS = {

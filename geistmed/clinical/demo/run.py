@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
+from geistmed.clinical.deidentification.anonymizer import Anonymizer
+from geistmed.clinical.ready_models.build import SOURCE, BuildSettings, build, ready_model
 from geistmed.data.document import Document, Entity
-from geistmed.deidentification.anonymizer import Anonymizer
 from geistmed.outputs import PathLike
-from geistmed.ready_models.build import SOURCE, BuildSettings, build, ready_model
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,9 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     else:
         building = BuildSettings("deid", settings.out, settings.source, device=settings.device)
         model = build(replace(building, overwrite=settings.overwrite)).out
-    letter = Document("demo", files("geistmed.demo").joinpath("letter.txt").read_text("utf-8"))
+    letter = Document(
+        "demo", files("geistmed.clinical.demo").joinpath("letter.txt").read_text("utf-8")
+    )
     [anonymized] = Anonymizer(model, replace="surrogates", device=settings.device).run([letter])
     entities = tuple(Entity(span.start, span.end, span.label) for span in anonymized.findings[0])
     return DemoResult(model, replace(letter, entities=entities), anonymized.result.text)

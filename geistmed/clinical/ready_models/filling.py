@@ -8,10 +8,10 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
+from geistmed.clinical.ready_models.marks import parse_letter
+from geistmed.clinical.ready_models.pools import draw
+from geistmed.clinical.ready_models.slots import PEOPLE, Slots
 from geistmed.data.document import Document, Entity
-from geistmed.ready_models.marks import parse_letter
-from geistmed.ready_models.pools import draw
-from geistmed.ready_models.slots import PEOPLE, Slots
 
 # The chance of each change, for each place where it can be made.
 NAME_FOR_PATIENT = 0.4

@@ -10,10 +10,10 @@ from random import Random
 
 import numpy as np
 
+from geistmed.clinical.ready_models.marks import parse_letter
+from geistmed.clinical.ready_models.pools import draw
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.finetuning.learners.mentions import MAX_SHARE, MentionSwapper
-from geistmed.ready_models.marks import parse_letter
-from geistmed.ready_models.pools import draw
 
 # The chance of each passage, for each letter.
 MEDICATION_LIST, PROSE = 0.5, 0.85

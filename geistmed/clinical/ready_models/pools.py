@@ -10,8 +10,8 @@ from importlib.resources import files
 from random import Random
 from typing import Any
 
+from geistmed.clinical.ready_models.marks import example_letters
 from geistmed.data.names import cities
-from geistmed.ready_models.marks import example_letters
 
 GERMAN = ("de_DE", "de_AT", "de_CH")
 FOREIGN = (
@@ -42,7 +42,9 @@ def pools() -> dict[str, Sequence[str]]:
     """Returns every pool's entries, in an order that is the same in every process."""
     written: dict[str, str] = {}
     for name in ("pools.toml", "lookalikes.toml", "findings.toml"):
-        written |= tomllib.loads(files("geistmed.ready_models").joinpath(name).read_text("utf-8"))
+        written |= tomllib.loads(
+            files("geistmed.clinical.ready_models").joinpath(name).read_text("utf-8")
+        )
     entries = {name: re.split(r"[|\n]", pool.strip()) for name, pool in written.items()}
     return {**entries, **_people(), **_other_faker_lists(), **_findings()}
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from geistmed import progress
 from geistmed.claims import claiming
+from geistmed.clinical.linking.matching import Linker, Match
+from geistmed.clinical.linking.terminology import Entry, read_terminology
+from geistmed.clinical.linking.wording import plain
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation, ReadSettings, WriteSettings
 from geistmed.data.locations import Data, as_sources, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError, listed, require_positive
-from geistmed.linking.matching import Linker, Match
-from geistmed.linking.terminology import Entry, read_terminology
-from geistmed.linking.wording import plain
 from geistmed.outputs import PathLike
 from geistmed.prediction.screening import ScreenedDocuments
 

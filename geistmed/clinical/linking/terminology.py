@@ -8,6 +8,7 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
+from geistmed.clinical.linking.claml import read_claml
 from geistmed.data.archives import is_archive
 from geistmed.data.formats import ReadSettings
 from geistmed.data.layout.columns import fold
@@ -15,7 +16,6 @@ from geistmed.data.layout.dialects import MAX_TITLE_ROWS, SEPARATORS, find_table
 from geistmed.data.readers import delimited, excel
 from geistmed.data.streams import head, open_text, suffix_of
 from geistmed.errors import GeistmedError
-from geistmed.linking.claml import read_claml
 
 log = logging.getLogger(__name__)
 

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from geistmed.claims import claim_file, claim_folder, is_empty
+from geistmed.clinical.deidentification.anonymizer import Anonymized
 from geistmed.corpus.sheets import CSV, staged_sheet
 from geistmed.data.corpora import JSON_LINES
 from geistmed.data.document import Document, Entity
 from geistmed.data.layout.columns import fold
 from geistmed.data.writers.names import with_files
-from geistmed.deidentification.anonymizer import Anonymized
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import staged_file, staged_folder
 
 if TYPE_CHECKING:
-    from geistmed.deidentification.anonymize import AnonymizeSettings
+    from geistmed.clinical.deidentification.anonymize import AnonymizeSettings
 
 log = logging.getLogger(__name__)
 

@@ -51,7 +51,7 @@ def example_letters(layer: str = "deid") -> list[Document]:
 
 def marked_letters() -> Iterator[tuple[str, str]]:
     """Yields the id of each shipped letter, and its text with the marks."""
-    folder = files("geistmed.ready_models").joinpath("letters")
+    folder = files("geistmed.clinical.ready_models").joinpath("letters")
     for name in sorted(file.name for file in folder.iterdir() if file.name.endswith(".txt")):
         letters = folder.joinpath(name).read_text("utf-8").split("\n---\n")
         for number, marked in enumerate(letters, 1):

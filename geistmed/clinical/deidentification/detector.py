@@ -6,15 +6,20 @@ from functools import cached_property
 from itertools import tee
 
 from geistmed.checkpoints.locate import locate
+from geistmed.clinical.deidentification.findings import Finding, in_original
+from geistmed.clinical.deidentification.patterns import (
+    ANNOUNCED,
+    FIXED_FORMS,
+    find_patterns,
+    is_measurement,
+)
+from geistmed.clinical.deidentification.view import View
+from geistmed.clinical.ready_models.build import is_ready_model, ready_model
+from geistmed.clinical.ready_models.marks import LAYERS
 from geistmed.data.document import Document, Entity
-from geistmed.deidentification.findings import Finding, in_original
-from geistmed.deidentification.patterns import ANNOUNCED, FIXED_FORMS, find_patterns, is_measurement
-from geistmed.deidentification.view import View
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 from geistmed.prediction.predictor import Predictor, task_of
-from geistmed.ready_models.build import is_ready_model, ready_model
-from geistmed.ready_models.marks import LAYERS
 
 # docs/deidentification.md has the figures behind this threshold.
 MIN_PROBABILITY = 0.2  # of being any identifier, from which a word is replaced

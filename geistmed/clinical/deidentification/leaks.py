@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from geistmed.clinical.deidentification.findings import Finding, common_label
 from geistmed.data.document import Document
-from geistmed.deidentification.findings import Finding, common_label
 
 # Any one of these can lead to a person by itself.
 DIRECT_IDENTIFIERS = ("NAME", "ID", "PHONE", "EMAIL", "STREET")

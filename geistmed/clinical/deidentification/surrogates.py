@@ -12,13 +12,13 @@ from itertools import count
 from random import Random
 from typing import Any
 
+from geistmed.clinical.deidentification.dates import in_case_of
+from geistmed.clinical.deidentification.findings import Finding
+from geistmed.clinical.deidentification.key import PatientHash
+from geistmed.clinical.deidentification.names import PARTICLES, TITLE, name_words
+from geistmed.clinical.deidentification.shifting import shift_dates
+from geistmed.clinical.deidentification.view import View, spelling_key
 from geistmed.data.names import cities, first_names, given_names, surnames
-from geistmed.deidentification.dates import in_case_of
-from geistmed.deidentification.findings import Finding
-from geistmed.deidentification.key import PatientHash
-from geistmed.deidentification.names import PARTICLES, TITLE, name_words
-from geistmed.deidentification.shifting import shift_dates
-from geistmed.deidentification.view import View, spelling_key
 
 TITLES = ("Dr.", "Dr. med.", "PD Dr.", "Prof. Dr.", "Prof. Dr. med.")
 # Whole weeks keep the weekdays. Far from whole years, a shift changes day, month and year each,

@@ -17,15 +17,15 @@ from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
 from geistmed.checkpoints.locate import locate
 from geistmed.claims import claim_folder, claiming
+from geistmed.clinical.ready_models.filling import refill
+from geistmed.clinical.ready_models.findings import vary_findings
+from geistmed.clinical.ready_models.marks import example_letters
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, ReadSettings
 from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike, cache_folder
-from geistmed.ready_models.filling import refill
-from geistmed.ready_models.findings import vary_findings
-from geistmed.ready_models.marks import example_letters
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_matrix, diags
 from sparse_dot_topn import sp_matmul_topn
 
-from geistmed.linking.wording import Lexicon, stem_of
+from geistmed.clinical.linking.wording import Lexicon, stem_of
 
 Stems = dict[str, float]  # a text's word stems, with their weights
 
