@@ -1,8 +1,6 @@
 """The shipped letters, which are model-written and model-labelled, and the marks in their files.
 
-A line `---` separates the letters of a file. A mark is `[text](LABEL)`, and belongs to one of two
-layers: identifiers, or findings. After a finding's label may follow `negative`, `speculated` and
-`family`. A dose or frequency belongs to the drug before it, or with `next` to the drug after it.
+`letters/README.md` explains the marks. Each belongs to one of two layers: identifiers, or findings.
 """
 
 import re
@@ -20,15 +18,26 @@ LAYERS = {
         *("LOCATION_STREET", "LOCATION_ZIP", "LOCATION_CITY", "LOCATION_COUNTRY"),
         *("LOCATION_HOSPITAL", "LOCATION_ORGANIZATION"),
     ),
-    "findings": ("DRUG", "DOSE", "FREQUENCY", "DIAGNOSIS"),
+    "findings": ("DRUG", "DOSE", "FREQUENCY", "DIAGNOSIS", "MEASUREMENT", "VALUE"),
 }
-_ATTRIBUTES: dict[str, dict[str, bool | str]] = {
-    "negative": {"factuality": "negative"},
-    "speculated": {"factuality": "speculated"},
-    "family": {"family": True},
-    "next": {},
+# The attributes that each flag of a label gives. A later flag's overrule an earlier one's.
+_FLAGS: dict[str, dict[str, dict[str, bool | str]]] = {
+    "DIAGNOSIS": {
+        "": {"status": "present"},
+        "past": {"status": "past"},
+        "speculated": {"status": "suspected", "factuality": "speculated"},
+        "negative": {"status": "absent", "factuality": "negative"},
+        "hypothetical": {"status": "hypothetical"},
+        "family": {"status": "family", "family": True},
+    },
+    "DRUG": {
+        "": {"status": "current"},
+        **{status: {"status": status} for status in ("stopped", "given", "allergy", "not_taken")},
+        **{place: {"medication_list": place} for place in ("admission", "discharge")},
+    },
 }
-_MARK = re.compile(r"\[([^\[\]]+)\]\(([A-Z_]+(?: [a-z]+)*)\)")
+_HEADS = {"DOSE": "DRUG", "FREQUENCY": "DRUG", "VALUE": "MEASUREMENT"}  # what each belongs to
+_MARK = re.compile(r"\[([^\[\]]+)\]\(([A-Z_]+(?: [a-z_]+| [+-]\d)*)\)")
 
 
 def example_letters(layer: str = "deid") -> list[Document]:
@@ -41,8 +50,8 @@ def example_letters(layer: str = "deid") -> list[Document]:
 
     Args:
         layer: Which labels the letters carry. `deid` gives names, dates, places and other
-            identifiers. `findings` gives diagnoses with their attributes, and drugs with
-            relations to their doses and frequencies.
+            identifiers. `findings` gives diagnoses and drugs with their statuses, the drugs' doses
+            and frequencies, and measurements with their values.
     """
     if layer not in LAYERS:
         raise GeistmedError(f"The letters have no layer '{layer}'. Choose from {listed(LAYERS)}.")
@@ -62,32 +71,41 @@ def parse_letter(name: str, marked: str, layer: str) -> Document:
     """Returns a letter's plain text, with the marks of one layer as entities and relations."""
     text, *parts = _MARK.split(marked)
     entities: list[Entity] = []
-    looks_ahead: list[bool] = []
+    flags_of_entities: list[list[str]] = []
     for mention, tag, following in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         label, *flags = tag.split()
-        if not any(label in labels for labels in LAYERS.values()) or flags - _ATTRIBUTES.keys():
+        if not _is_known(label, flags):
             raise ValueError(f"The letter {name} has the unknown mark '{tag}'.")
         if label in LAYERS[layer]:
-            attributes = {key: value for flag in flags for key, value in _ATTRIBUTES[flag].items()}
-            end = len(text) + len(mention)
-            entities.append(Entity(len(text), end, label, attributes=attributes))
-            looks_ahead.append("next" in flags)
+            attributes: dict[str, bool | str] = {}
+            for flag, given in _FLAGS.get(label, {}).items():
+                attributes |= given if flag in ("", *flags) else {}
+            entities.append(
+                Entity(len(text), len(text) + len(mention), label, attributes=attributes)
+            )
+            flags_of_entities.append(flags)
         text += mention + following
-    relations = tuple(_drug_relations(name, entities, looks_ahead))
+    relations = tuple(_relations(name, entities, flags_of_entities))
     return Document(name, text, entities=tuple(entities), relations=relations)
 
 
-def _drug_relations(
-    name: str, entities: Sequence[Entity], looks_ahead: Sequence[bool]
+def _is_known(label: str, flags: Sequence[str]) -> bool:
+    if label in _HEADS:
+        return all(re.fullmatch("next|[+-][1-9]", flag) for flag in flags)
+    is_label = any(label in labels for labels in LAYERS.values())
+    return is_label and set(flags) <= _FLAGS.get(label, {}).keys()
+
+
+def _relations(
+    name: str, entities: Sequence[Entity], flags_of_entities: Sequence[Sequence[str]]
 ) -> Iterator[Relation]:
-    drugs = [index for index, entity in enumerate(entities) if entity.label == "DRUG"]
-    for index, entity in enumerate(entities):
-        if entity.label not in ("DOSE", "FREQUENCY"):
+    for tail, (entity, flags) in enumerate(zip(entities, flags_of_entities, strict=True)):
+        if entity.label not in _HEADS:
             continue
-        if looks_ahead[index]:
-            drug = min((drug for drug in drugs if drug > index), default=None)
-        else:
-            drug = max((drug for drug in drugs if drug < index), default=None)
-        if drug is None:
-            raise ValueError(f"The letter {name} has a {entity.label} that belongs to no drug.")
-        yield Relation(entity.label.lower(), head=drug, tail=index)
+        heads = [head for head, other in enumerate(entities) if other.label == _HEADS[entity.label]]
+        before = sum(head < tail for head in heads)
+        for step in [1 if flag == "next" else int(flag) for flag in flags] or [-1]:
+            place = before + step - (step > 0)
+            if not 0 <= place < len(heads):
+                raise ValueError(f"The letter {name} has a {entity.label} that belongs to nothing.")
+            yield Relation(entity.label.lower(), head=heads[place], tail=tail)
