@@ -50,6 +50,8 @@ class Entity:
         code: Its code in a terminology, such as `C09AA05`.
         candidates: The terminology's entries that are nearest to it, the best first.
         code_system: The name of the code's terminology, such as `ATC`, where it is known.
+        second_code: The code that goes with `code` in a pair, such as ICD-10's asterisk code.
+        has_subcodes: Whether `code` is a category, which the terminology divides further.
         text: The text that it covers, with a space for each gap. The `Document` that holds the
             entity sets it; it is empty in an entity that is not yet in a document.
     """
@@ -63,6 +65,8 @@ class Entity:
     code: str | None = field(default=None, compare=False)
     candidates: tuple[Candidate, ...] = field(default=(), compare=False)
     code_system: str | None = field(default=None, compare=False)
+    second_code: str | None = field(default=None, compare=False)
+    has_subcodes: bool = field(default=False, compare=False)
     # `dataclasses.replace` does not copy it, so an entity that is moved never keeps its old text.
     text: str = field(default="", init=False, compare=False)
 
@@ -92,6 +96,8 @@ class Entity:
             "attributes": self.attributes,
             "code": self.code,
             "code_system": self.code_system,
+            "second_code": self.second_code,
+            "has_subcodes": self.has_subcodes,
             "candidates": [asdict(candidate) for candidate in self.candidates],
             "text": self.text,
         }

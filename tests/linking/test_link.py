@@ -13,7 +13,7 @@ import pytest
 from benchmarks import linking as benchmark
 from geistmed import Document, Entity, GeistmedError, LinkSettings, Relation, link, read_documents
 from geistmed.clinical.linking import wording
-from geistmed.clinical.linking.matching import Linker
+from geistmed.clinical.linking.matching import Matcher
 from geistmed.clinical.linking.terminology import Entry
 from tests.data.samples import save, table
 
@@ -47,7 +47,7 @@ DIAGNOSES = [
     ("K25", "Ulcus ventriculi"),
     ("S52.5", "Distale Fraktur des Radius"),
 ]
-LINKER = Linker([Entry(*pair) for pair in DRUGS + DIAGNOSES])
+LINKER = Matcher([Entry(*pair) for pair in DRUGS + DIAGNOSES])
 CODES = {
     "Metformin": "A10BA02",
     "METFORMIN 1000 mg 1-0-1": "A10BA02",
@@ -92,7 +92,7 @@ def test_a_match_does_not_depend_on_the_other_texts_or_the_entries_order():
     for seed in range(5):
         random.Random(seed).shuffle(texts)
         random.Random(seed).shuffle(entries)
-        for text, match in zip(texts, Linker(entries).match(texts, top=3), strict=True):
+        for text, match in zip(texts, Matcher(entries).match(texts, top=3), strict=True):
             scores = [candidate.score for candidate in match.candidates]
             assert match.code == CODES[text]
             assert scores == sorted(scores, reverse=True)
@@ -114,7 +114,7 @@ def test_skipping_rules_gives_what_trying_all_of_them_does():
 
 def test_sides_and_doses_decide_between_entries_that_have_them():
     names = ["Gonarthrose links", "Gonarthrose rechts", "Ramipril 2,5 mg", "Ramipril 5 mg"]
-    linker = Linker([Entry(str(number), name) for number, name in enumerate(names)])
+    linker = Matcher([Entry(str(number), name) for number, name in enumerate(names)])
     texts = ["rechte Gonarthrose", "Ramipril 2.5mg", "Ramipril"]
     assert [match.code for match in linker.match(texts, top=1)] == ["1", "2", None]
 
@@ -221,5 +221,5 @@ def test_the_benchmark_does_not_see_the_right_codes(tmp_path, drugs, capsys):
 
 @pytest.mark.parametrize("remark", ["a.n.k.", "o.n.A.", "anderenorts nicht klassifiziert"])
 def test_what_a_classification_says_of_its_structure_is_no_part_of_a_name(remark):
-    (match,) = Linker([Entry("G60.9", f"Trophoneurose {remark}")]).match(["Trophoneurose"], top=1)
+    (match,) = Matcher([Entry("G60.9", f"Trophoneurose {remark}")]).match(["Trophoneurose"], top=1)
     assert match.code == "G60.9"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from geistmed import progress
 from geistmed.claims import claiming
-from geistmed.clinical.linking.matching import Linker, Match
+from geistmed.clinical.linking.matching import Match, Matcher
 from geistmed.clinical.linking.terminology import Entry, read_terminology
 from geistmed.clinical.linking.wording import plain
 from geistmed.data.document import Document, Entity
@@ -24,6 +24,9 @@ from geistmed.prediction.screening import ScreenedDocuments
 log = logging.getLogger(__name__)
 
 _SPANS = Annotation("entities")
+
+# For each label a file or several, as a dict or as the strings of `--terminology LABEL=FILE`.
+Terminologies = Mapping[str, PathLike | Sequence[PathLike]] | Sequence[str] | str
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class LinkSettings(ReadSettings, WriteSettings):
     """
 
     data: Data
-    terminology: Mapping[str, PathLike | Sequence[PathLike]] | Sequence[str] | str
+    terminology: Terminologies
     out: PathLike
     top: int = 5
     coded: Data | None = None
@@ -74,8 +77,8 @@ class LinkResult:
     unmatched: dict[str, int]
 
 
-def _terminology_files(settings: LinkSettings) -> dict[str, list[Path]]:
-    given = settings.terminology
+def terminology_files(given: Terminologies) -> dict[str, list[Path]]:
+    """Parses `--terminology`, and checks that the files exist, without reading them."""
     pairs: list[tuple[str, PathLike]] = []
     if isinstance(given, Mapping):
         for label, files in given.items():
@@ -93,6 +96,66 @@ def _terminology_files(settings: LinkSettings) -> dict[str, list[Path]]:
             raise GeistmedError(f"{name}: there is no such file. Check --terminology.")
         files_by_label[label].append(path)
     return dict(files_by_label)
+
+
+class Linker:
+    """Codes the spans of documents with the terminologies of their labels.
+
+        linker = Linker(["DRUG=atc.csv", "DIAGNOSIS=icd.tsv", "DIAGNOSIS=terms.tsv"])
+        for document in linker.link_all(documents):
+            for span in document.entities:
+                print(span.code, span.code_name, span.second_code, span.has_subcodes)
+
+    Making one reads and checks all files, so make it before any long work. A span gets `code` (or
+    None), `candidates`, `second_code` and `has_subcodes`. Spans with other labels, and those that
+    the user has coded, stay as they are. A result depends only on its own document.
+
+    Args:
+        terminology: What `--terminology` gives, or a dict of each label's file or files.
+        top: The number of candidates that each span gets.
+
+    Attributes:
+        labels: The labels that have a terminology.
+        paths: All files, which an output must not overwrite.
+    """
+
+    def __init__(self, terminology: Terminologies, top: int = 5) -> None:
+        require_positive(top=top)
+        files = terminology_files(terminology)
+        self.labels = tuple(files)
+        self.paths = tuple(path for paths in files.values() for path in paths)
+        self._top = top
+        self._matchers = {
+            label: Matcher([e for rank, f in enumerate(paths) for e in read_terminology(f, rank)])
+            for label, paths in files.items()
+        }
+
+    def name(self, label: str, code: str) -> str | None:
+        """Returns a code's title, or None if the label's terminology lacks the code."""
+        return self._matchers[label].titles.get(code) if label in self._matchers else None
+
+    def has_subcodes(self, label: str, code: str) -> bool:
+        """Tells whether a code is a category, which the label's terminology divides further."""
+        titles = self._matchers[label].titles if label in self._matchers else ()
+        return any(other != code and other.startswith(code) for other in titles)
+
+    def link(self, document: Document) -> Document:
+        """Returns the document with its spans coded."""
+        return document.edit_entities(map(self._linked, document.entities or ()))
+
+    def link_all(self, documents: Iterable[Document]) -> Iterator[Document]:
+        """Yields each document with its spans coded, in order and in flat memory.
+
+        It is faster than `link`, and may read some dozens of documents ahead.
+        """
+        return map(self.link, documents)
+
+    def _linked(self, entity: Entity) -> Entity:
+        if entity.label not in self._matchers or _is_coded_by_user(entity):
+            return entity
+        (match,) = self._matchers[entity.label].match([entity.text], self._top)
+        divided = bool(match.code) and self.has_subcodes(entity.label, match.code or "")
+        return replace(entity, code=match.code, candidates=match.candidates, has_subcodes=divided)
 
 
 def _is_coded_by_user(entity: Entity) -> bool:
@@ -153,7 +216,7 @@ def link(settings: LinkSettings) -> LinkResult:
         settings: The data, the terminologies, the output and the options.
     """
     require_positive(top=settings.top)
-    files = _terminology_files(settings)
+    files = terminology_files(settings.terminology)
     sources = as_sources(settings.data)
     coded_sources = [] if settings.coded is None else as_sources(settings.coded)
     all_files = [file for label_files in files.values() for file in label_files]
@@ -182,7 +245,7 @@ def link(settings: LinkSettings) -> LinkResult:
     for label in [label for label in files if label in spans]:
         entries, texts = terminologies.pop(label), list(spans[label].texts)
         entries += spans[label].synonyms(label, {entry.code for entry in entries})
-        found = progress.track(Linker(entries).match(texts, settings.top), "Linking", len(texts))
+        found = progress.track(Matcher(entries).match(texts, settings.top), "Linking", len(texts))
         matches.update(((label, text), match) for text, match in zip(texts, found, strict=True))
 
     outcomes = ("linked", "kept", "ambiguous", "unmatched")

@@ -42,16 +42,16 @@ def _min_score(stems: dict[str, float]) -> float:
     return _MIN_SCORE_OF_ONE_WORD if words < 1.25 else _MIN_SCORE
 
 
-class Linker:
+class Matcher:
     """Matches texts with the entries of one terminology. A code's first name is its title."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
-        self._titles: dict[str, str] = {}
+        self.titles: dict[str, str] = {}
         self._by_spelling: dict[str, list[Entry]] = defaultdict(list)
         self._entries: list[Entry] = []  # one for each name of the index
         names = []
         for entry in entries:
-            self._titles.setdefault(entry.code, entry.name)
+            self.titles.setdefault(entry.code, entry.name)
             self._by_spelling[plain(entry.name)].append(entry)
             for variant in name_variants(entry.name):
                 self._entries.append(entry)
@@ -93,7 +93,7 @@ class Linker:
         for score, entry in scored:
             scores.setdefault(entry.code, score)
         candidates = (
-            Candidate(candidate, self._titles[candidate], round(score, 3))
+            Candidate(candidate, self.titles[candidate], round(score, 3))
             for candidate, score in islice(scores.items(), top)
         )
         return Match(code, tuple(candidates), is_ambiguous=is_near and code is None)
@@ -107,6 +107,6 @@ class Linker:
             return longest
         for length in range(len(longest) - 1, 2, -1):
             parent = longest[:length]
-            if parent in self._titles and all(code.startswith(parent) for code in codes):
+            if parent in self.titles and all(code.startswith(parent) for code in codes):
                 return parent
         return None
