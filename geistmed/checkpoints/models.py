@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from inspect import signature
 from typing import Any
 
 import torch
@@ -12,8 +11,11 @@ from geistmed import plugins
 from geistmed.checkpoints.kinds import read_config_file
 from geistmed.checkpoints.locate import Located
 from geistmed.checkpoints.parts import RUNTIME, task_settings
+from geistmed.checkpoints.stock_encoders import check_positions, check_runs, mend, position_table
 from geistmed.errors import GeistmedError
 from geistmed.modeling.configuration import AUTO_CLASSES, LongConfig
+
+USUAL_TOKENS = 512  # for an encoder whose positions have no limit
 
 
 def load_config(located: Located) -> Any:
@@ -30,9 +32,6 @@ def load_config(located: Located) -> Any:
             f"{located.name} is a '{kind}' model. Install the package that provides that kind: "
             "geistmed runs no code from a model's folder."
         )
-    # transformers ignores this setting, and would compute something else than was trained.
-    if settings.get("position_embedding_type", "absolute") != "absolute":
-        raise GeistmedError(f"{located.name} has relative positions; only absolute ones work.")
     if settings.get("is_decoder"):
         raise GeistmedError(f"{located.name} is a decoder; only encoders work.")
     try:
@@ -85,8 +84,13 @@ def quiet_transformers() -> Iterator[None]:
         transformers.logging.set_verbosity(level)
 
 
-def load_model(located: Located, config: Any, auto_class: str) -> tuple[Any, set[str]]:
-    """Return the model in fp32, and the names of the head and pooler weights that it lacked."""
+def load_model(
+    located: Located, config: Any, auto_class: str, must_run: bool = True
+) -> tuple[Any, set[str]]:
+    """Return the model in fp32, and the names of the head and pooler weights that it lacked.
+
+    `must_run` refuses a model that cannot read geistmed's batches, before any work is spent on it.
+    """
     try:
         with quiet_transformers():
             model, report = getattr(transformers, auto_class).from_pretrained(
@@ -99,6 +103,11 @@ def load_model(located: Located, config: Any, auto_class: str) -> tuple[Any, set
             )
     except Exception as error:  # each format of weights has its own for a damaged file
         reason = str(error).strip().partition("\n")[0]
+        if reason.startswith("Unrecognized configuration class"):
+            raise GeistmedError(
+                f"{located.name} is a '{config.model_type}' model, for which transformers has no "
+                f"{auto_class}. Choose another encoder."
+            ) from error
         raise GeistmedError(f"The weights of {located.name} do not load: {reason}") from error
     fresh = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
     prefix = "" if model.base_model is model else f"{model.base_model_prefix}."
@@ -107,28 +116,24 @@ def load_model(located: Located, config: Any, auto_class: str) -> tuple[Any, set
             f"The weights of {located.name} do not fit its config.json: {unfit[0]} and "
             f"{len(unfit) - 1} more are missing or have another shape."
         )
-    takes_global = "global_attention_mask" in signature(model.base_model.forward).parameters
-    if takes_global and not isinstance(config, LongConfig):
-        model.base_model.register_forward_pre_hook(_first_token_is_global, with_kwargs=True)
+    if not isinstance(config, LongConfig):
+        check_positions(model, located.name)
+        mend(model)
+        if must_run:
+            with quiet_transformers():
+                check_runs(model, located.name)
     return model, fresh
-
-
-def _first_token_is_global(_: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """Make the first token global, as in our models. Most stock Longformer heads would not."""
-    if kwargs.get("global_attention_mask") is None:
-        mask = torch.zeros_like(args[0] if args else kwargs["input_ids"])
-        mask[:, 0] = 1
-        kwargs["global_attention_mask"] = mask
 
 
 def max_tokens(model: Any) -> int:
     """Return the longest input. The RoBERTa family's positions start after its padding index."""
-    config = model.config
-    if isinstance(config, LongConfig):
-        return config.max_position_embeddings
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    padding = getattr(table, "padding_idx", None)
-    return config.max_position_embeddings - (0 if padding is None else padding + 1)
+    positions = getattr(model.config, "max_position_embeddings", 0)
+    if positions <= 0:
+        return USUAL_TOKENS
+    if isinstance(model.config, LongConfig):
+        return positions
+    padding = getattr(position_table(model), "padding_idx", None)
+    return positions - (0 if padding is None else padding + 1)
 
 
 def check_length(model: Any, wanted: int | None) -> int:

@@ -161,7 +161,7 @@ def _load_source(located: Located) -> tuple[Any, str, Weights]:
     config = load_config(located)
     auto_class = saved_head(config)
     # A head's class may leave out a pooler that the checkpoint has.
-    model, untrained = load_model(located, copy.deepcopy(config), "AutoModel")
+    model, untrained = load_model(located, copy.deepcopy(config), "AutoModel", must_run=False)
     weights = {
         f"bert.{key}": value for key, value in model.state_dict().items() if key not in untrained
     }
@@ -170,7 +170,7 @@ def _load_source(located: Located) -> tuple[Any, str, Weights]:
             log.warning("The head of %s has no counterpart here.", config.architectures[0])
         return model, auto_class, weights
 
-    with_head, untrained = load_model(located, config, auto_class)
+    with_head, untrained = load_model(located, config, auto_class, must_run=False)
     if untrained:
         log.warning("%s holds no trained head, so only its encoder is converted.", located.name)
         return model, "AutoModel", weights

@@ -9,7 +9,7 @@ from geistmed import plugins
 from geistmed.claims import claiming
 from geistmed.data.locations import Data
 from geistmed.data.reading import ReadSettings
-from geistmed.finetuning.learner import Run
+from geistmed.finetuning.learner import Run, Trained
 from geistmed.finetuning.runner import Outcome, Runner
 from geistmed.finetuning.series import Series
 from geistmed.finetuning.settings import FinetuneSettings
@@ -97,11 +97,22 @@ def learn(settings: FinetuneSettings, task: Task) -> FinetuneResult:
             outcome = series.save({})
         else:
             trained, outcome = runner.fit(Run(hyperparameters, task.metric, out, settings.resume))
-            outcome = runner.score(trained, outcome)
-            if process_rank() == 0:
-                runner.save(trained, out, outcome)
+            outcome = _score_and_save(runner, trained, outcome, out)
         clear(out)
     return result_of(runner, out, outcome)
+
+
+def _score_and_save(runner: Runner, trained: Trained, outcome: Outcome, out: Path) -> Outcome:
+    """Save the model even if scoring it fails."""
+    try:
+        outcome = runner.score(trained, outcome)
+    except Exception:
+        log.warning("Scoring failed, so the model is saved in %s without those scores.", out)
+        raise
+    finally:
+        if process_rank() == 0:
+            runner.save(trained, out, outcome)
+    return outcome
 
 
 @dataclass(frozen=True)

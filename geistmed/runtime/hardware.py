@@ -11,7 +11,10 @@ import psutil
 import torch
 
 from geistmed.cards.history import describe_cpu
+from geistmed.checkpoints.models import quiet_transformers
+from geistmed.checkpoints.stock_encoders import trial_failure
 from geistmed.errors import GeistmedError
+from geistmed.modeling.configuration import LongConfig
 from geistmed.processes import process_count
 
 log = logging.getLogger(__name__)
@@ -80,8 +83,19 @@ class Hardware:
         return cls(kind, None, memory, describe_cpu() if kind == "cpu" else "Apple GPU")
 
     def fastest_for(self, model: Any) -> "Hardware":
+        """Return this hardware in the fastest precision in which the model runs."""
         gains = self.gains_from_bf16 and model.config.hidden_size >= MIN_BF16_WIDTH
-        return replace(self, half=torch.bfloat16) if gains else self
+        fastest = replace(self, half=torch.bfloat16) if gains else self
+        if self.kind != "cpu" or not fastest.half or isinstance(model.config, LongConfig):
+            return fastest
+        with fastest.autocast(), quiet_transformers():
+            if not trial_failure(model):
+                return fastest
+        if self.half:
+            raise GeistmedError(
+                f"A '{model.config.model_type}' model does not run in bf16. Omit --precision."
+            )
+        return self
 
     def describe(self) -> str:
         precision = str(self.half or torch.float32).removeprefix("torch.")
@@ -111,7 +125,8 @@ def explain_out_of_memory(remedy: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        signs = ("out of memory", "can't allocate memory")
+        # What torch says on a GPU, on the CPU of Linux and macOS, and on that of Windows.
+        signs = ("out of memory", "can't allocate memory", "not enough memory")
         if isinstance(error, MemoryError) or any(sign in str(error) for sign in signs):
             raise GeistmedError(f"Out of memory. {remedy}") from error
         raise

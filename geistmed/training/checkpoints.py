@@ -142,10 +142,13 @@ class Checkpoints:
         log.warning("%s has no whole checkpoint, so the run starts afresh.", self.out)
         return None
 
-    def begin(self, step: int) -> None:
-        folder = self.out / f"checkpoint-{step}"
-        if folder in own_checkpoints(self.out):
+    def remove(self, step: int) -> None:
+        if (folder := self.out / f"checkpoint-{step}") in own_checkpoints(self.out):
             _remove(folder)
+
+    def begin(self, step: int) -> None:
+        self.remove(step)
+        folder = self.out / f"checkpoint-{step}"
         if folder.exists():
             set_aside(folder)
         folder.mkdir(parents=True)

@@ -19,4 +19,5 @@ def replacing_forward(
         yield
     finally:
         for module in modules:
-            del vars(module)["forward"]
+            # The package `kernels` may have reset it already, as in EuroBERT's normalizations.
+            vars(module).pop("forward", None)

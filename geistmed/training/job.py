@@ -58,6 +58,10 @@ class Job(ABC):
         """Say whether the model is measured after this step. It always is after the last."""
         return step % self.schedule.validate_every == 0
 
+    def is_finished(self, step: int) -> bool:
+        """Say whether no step follows this one."""
+        return step >= self.schedule.steps or self.state.get("stopped_early", False)
+
     def loss_limit(self) -> float:
         """Return the training loss that is a sign of divergence."""
         return float("inf")

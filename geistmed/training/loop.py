@@ -64,6 +64,8 @@ class Feed(IterableDataset[Batch]):
         self.job, self.passes, self.trainer = job, passes, trainer
 
     def __iter__(self) -> Iterator[Batch]:
+        if self.job.is_finished(self.trainer.state.global_step):  # resumed only to be saved
+            return
         shares, first = self.passes * process_count(), self.passes * process_rank()
         for rows in self.job.steps(self.trainer.state.global_step):
             for share in range(first, first + self.passes):
@@ -149,19 +151,24 @@ def train(
     trainer.add_callback(supervisor)
 
     remedy = f"Lower --micro-batch-size (now {rows})" if rows > 1 else "Lower --max-length"
-    try:
-        with (
-            explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
-            _tuned_for(hardware, model),
-            supervisor.showing,
-            holding_signals(),
-            quiet_transformers(),
-        ):
+    with (
+        explain_out_of_memory(remedy + ("." if settings.lora else ", or use --lora.")),
+        _tuned_for(hardware, model),
+        supervisor.showing,
+        holding_signals(),
+        quiet_transformers(),
+    ):
+        try:
             trainer.train(resume_from_checkpoint=str(resumed) if resumed else None)
-    except Exception as error:
-        if supervisor.saving:
-            raise write_failure(checkpoints.out, error) from error
-        raise
+        except Exception as error:
+            if not supervisor.saving:
+                raise
+            step = trainer.state.global_step
+            if not job.is_finished(step) or process_count() > 1:
+                raise write_failure(checkpoints.out, error) from error
+            checkpoints.remove(step)  # The model itself is smaller, and may still fit.
+        if not supervisor.interrupted:
+            supervisor.finish()
     if supervisor.interrupted:
         log.warning(
             "Stopped after step %d of %d, which is saved. Run the same command with --resume.",

@@ -7,6 +7,7 @@ from typing import Any
 from torch import nn
 
 from geistmed.checkpoints.models import encoder_layers
+from geistmed.errors import GeistmedError
 from geistmed.modeling.attention import SelfAttention
 
 RANK = 16
@@ -22,6 +23,9 @@ def add_lora(model: Any, fresh: Collection[str] = (), new_tokens: Sequence[int] 
 
     names = {module: name for name, module in model.named_modules()}
     in_layers = [module for layer in encoder_layers(model) for module in layer.modules()]
+    adapted = [names[module] for module in in_layers if isinstance(module, nn.Linear)]
+    if not adapted:
+        raise GeistmedError("This encoder's layers have no linear maps to adapt. Omit --lora.")
     trained_whole = [
         part
         for module in in_layers
@@ -41,7 +45,7 @@ def add_lora(model: Any, fresh: Collection[str] = (), new_tokens: Sequence[int] 
     config = LoraConfig(
         r=RANK,
         lora_alpha=2 * RANK,
-        target_modules=[names[module] for module in in_layers if isinstance(module, nn.Linear)],
+        target_modules=adapted,
         modules_to_save=[names[module] for module in trained_whole],
         bias="all" if fresh else "none",  # which reaches that decoder's
         trainable_token_indices=list(new_tokens) or None,

@@ -27,7 +27,8 @@ def masked_logits(model: Any, batch: Batch) -> Tensor:
     del inputs["labels"]
     decoder = unwrapped.get_output_embeddings()
     with decoder.register_forward_pre_hook(lambda _, hidden: (hidden[0][is_masked],)):
-        return model(**inputs).logits
+        logits = model(**inputs).logits
+    return logits if logits.ndim == 2 else logits[is_masked]  # MobileBERT never calls its decoder
 
 
 def masked_loss(model: Any, batch: Batch, total: Tensor | int) -> Tensor:

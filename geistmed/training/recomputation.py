@@ -14,7 +14,7 @@ class Recomputation:
     def __init__(self, model: Any, fitting: int, longest_pass: int) -> None:
         self.fitting = fitting
         self.layers: list[Any] = []
-        if longest_pass <= fitting:
+        if longest_pass <= fitting or not model.supports_gradient_checkpointing:
             return
         log.info("Activations are recomputed for passes of more than %d tokens.", fitting)
         # transformers renamed the method within the range that we support.

@@ -67,18 +67,29 @@ class Supervisor(TrainerCallback):
         speed = tokens / (time.monotonic() - self.step_started)
         self.advance(1, f"loss {logs['loss']:.3f}, {speed:,.0f} tokens/s")
 
-        finished = step >= schedule.steps
-        if finished or self.job.validates_after(step):
-            finished |= not self.job.validate(self.trainer.model, step)
+        if step < schedule.steps and self.job.validates_after(step):
+            self.job.state["stopped_early"] = not self.job.validate(self.trainer.model, step)
+        finished = self.job.is_finished(step)
         self.interrupted = bool(signals) and not finished
         is_due = step % self.save_every == 0 if self.save_every else late > 0
-        control.should_save = not finished and (self.interrupted or (is_due and not self.bad_steps))
+        # The last step is saved too, so that a failure in scoring or saving loses no training.
+        control.should_save = finished or self.interrupted or (is_due and not self.bad_steps)
+        args.save_only_model = finished
         control.should_training_stop = finished or self.interrupted
         if control.should_save:
             self.saving = True
             if state.is_world_process_zero:
                 self.checkpoints.begin(step)
             self.trainer.accelerator.wait_for_everyone()
+        self._count_time()
+
+    def finish(self) -> None:
+        """Measure the model after the last step. That is left until its weights are stored."""
+        if not self.job.state.get("stopped_early"):
+            self.job.validate(self.trainer.model, self.trainer.state.global_step)
+        self._count_time()
+
+    def _count_time(self) -> None:
         now = time.monotonic()
         self.job.state["seconds"] = self.job.state.get("seconds", 0.0) + now - self.clock
         self.clock = now

@@ -23,6 +23,7 @@ from geistmed.tasks.task import Task
 log = logging.getLogger(__name__)
 
 MULTI_LABEL = "multi_label_classification"
+BERT_STD = 0.02  # of new weights
 NO_HEAD = ("AutoModel", "AutoModelForMaskedLM")
 
 
@@ -98,8 +99,9 @@ class Head:
         return model
 
     def _reset(self, layer: nn.Linear) -> None:
-        nn.init.normal_(layer.weight, std=self.config.initializer_range)
-        nn.init.zeros_(layer.bias)
+        nn.init.normal_(layer.weight, std=getattr(self.config, "initializer_range", BERT_STD))
+        if layer.bias is not None:
+            nn.init.zeros_(layer.bias)
 
     def _copy_old_outputs(self, output: nn.Linear, rows: dict[str, int]) -> None:
         assert self.task.auto_class is not None
@@ -111,7 +113,10 @@ class Head:
 
 
 def output_layer(model: Any) -> nn.Linear:
-    return _linear_maps(model.classifier)[-1]
+    """Return the head's last linear map. Families differ in what they call their head."""
+    heads = [part for part in model.children() if part is not model.base_model]
+    maps = [layer for head in heads for layer in _linear_maps(head)]
+    return [layer for layer in maps if layer.out_features == model.config.num_labels][-1]
 
 
 def _linear_maps(module: nn.Module | None) -> list[nn.Linear]:
