@@ -18,6 +18,38 @@ def _own_cache(tmp_path_factory):
     os.environ["GEISTMED_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def _no_shipped_weights(request, monkeypatch, tmp_path_factory):
+    """They need their source, and only the tests that are marked for it download a model."""
+    if not any(map(request.node.get_closest_marker, ("shipped", "real"))):
+        nowhere = tmp_path_factory.getbasetemp() / "nowhere"
+        monkeypatch.setattr("geistmed.checkpoints.ready.SHIPPED", nowhere)
+
+
+@pytest.fixture(scope="session")
+def tiny_shipped(tmp_path_factory):
+    """A folder of ready models as the package has it, made by their recipes from a tiny source."""
+    import geistmed
+    from scripts.ship import ship
+    from tests import tiny
+    from tests.deidentification.helpers import shorten_builds
+
+    folder = tmp_path_factory.mktemp("shipped")
+    source = tiny.save_source(folder / "source", max_position_embeddings=128)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        shorten_builds(monkeypatch)
+        for name in ("deid", "findings"):
+            built = geistmed.build(geistmed.BuildSettings(name, folder / "built" / name, source))
+            ship(built.out, folder / "models" / name, str(source))
+    return folder / "models"
+
+
+@pytest.fixture
+def tiny_ready(_no_shipped_weights, tiny_shipped, monkeypatch):
+    """Puts tiny models in the place of the ready ones. They have learned nothing."""
+    monkeypatch.setattr("geistmed.checkpoints.ready.SHIPPED", tiny_shipped)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The public data sets, which are not part of the project."""

@@ -70,7 +70,7 @@ def desk(tmp_path_factory):
 
 
 @pytest.fixture
-def short_runs(monkeypatch):
+def short_runs(monkeypatch, tiny_ready):
     """The pages show real runs. Here each takes a few steps."""
     limits = {
         geistmed.FinetuneSettings: {"epochs": 1},

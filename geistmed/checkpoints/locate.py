@@ -1,4 +1,4 @@
-"""Finding the files of a model that is given as a folder or as a Hub id."""
+"""Finding the files of a model that is given as a folder, a Hub id or a ready name."""
 
 import glob
 import re
@@ -18,6 +18,7 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils.tqdm import tqdm
 
+from geistmed.checkpoints import ready
 from geistmed.checkpoints.hub_errors import describe_failure
 from geistmed.checkpoints.parts import GRAPH, UNLISTED_STATE, task_files
 from geistmed.errors import GeistmedError
@@ -42,11 +43,14 @@ class Located:
 def locate(name: PathLike, weights: bool = True, code: bool = False) -> Located:
     """Find a folder, or download `owner/name` or `owner/name@revision`, or find it in the cache.
 
+    The name of a ready model gives that model, unless a folder has the same name.
     `code` also fetches what only a copy of the model needs: its adapter and its modelling files.
     """
     given, path = str(name), Path(name).expanduser()
     if given and path.is_dir():
         return Located(given, path)
+    if given in ready.ready_names():
+        return Located(given, ready.assembled(given))
     if path.is_file():
         raise GeistmedError(f"{given} is a file. Give the folder that holds the model.")
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@.+)?", given, re.ASCII):

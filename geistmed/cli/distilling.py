@@ -30,6 +30,10 @@ def distill(
     layers: Annotated[
         int | None, Option(help="The student's layers. A third of the teacher's unless given.")
     ] = None,
+    width: Annotated[
+        int | None,
+        Option(help="Make a narrow student of this width, such as 192. It is far faster."),
+    ] = None,
     train: Annotated[
         str | None, Option(metavar="DATA", help="Labelled data, to learn its labels too.")
     ] = None,
@@ -51,4 +55,5 @@ def distill(
         output.say("The student's scores on the test data, and its figures on held-out text:")
     show_metrics(result.metrics, result.warnings)
     kept, present = result.settings["layers"], result.settings["teacher_layers"]
-    output.say(f"Wrote the student, with {kept} of {present} layers, to {result.out}.")
+    shape = f"{kept} layers of width {width}" if width else f"{kept} of {present} layers"
+    output.say(f"Wrote the student, with {shape}, to {result.out}.")

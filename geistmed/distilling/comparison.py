@@ -1,5 +1,6 @@
 """Setting a trained student beside its teacher."""
 
+import copy
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -28,8 +29,7 @@ class Comparison:
 
     def __init__(self, teacher: Teacher, student: Any) -> None:
         self.teacher = teacher
-        twin = teacher.new_student(student.config.num_hidden_layers)
-        twin.load_state_dict(student.state_dict())  # since `hold` may round the weights
+        twin = copy.deepcopy(student)  # since `hold` may round the weights
         self.networks = {"teacher": teacher.load(), "student": twin}
         for network in self.networks.values():
             teacher.hardware.hold(network)

@@ -4,11 +4,13 @@ import logging
 from dataclasses import asdict, dataclass
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from transformers import set_seed
 
 from geistmed.cards.history import DataRecord, History, Step
+from geistmed.checkpoints import narrow
 from geistmed.checkpoints.parts import copy_task_files
 from geistmed.checkpoints.replacing import staged_model
 from geistmed.checkpoints.saving import save_model
@@ -44,9 +46,21 @@ from geistmed.training.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 
-RATE = 2e-4
-STEP_TOKENS, MAX_BATCH_SIZE = 384, 32  # four windows of 128 tokens, less their overlap
-MIN_STEPS, MIN_EPOCHS, MAX_EPOCHS = 1000, 2, 30
+
+class Pace(NamedTuple):
+    """How fast and how long a student learns."""
+
+    lr: float
+    step_tokens: int
+    min_steps: int
+    min_epochs: int
+    max_epochs: int
+
+
+# A step of the first has four windows of 128 tokens, less their overlap. A narrow student starts
+# from nothing, and its steps are cheap.
+FROM_THE_TEACHERS_LAYERS, NARROW = Pace(2e-4, 384, 1000, 2, 30), Pace(1e-3, 1024, 4000, 5, 100)
+MAX_BATCH_SIZE = 32
 ENOUGH_PREDICTIONS = 50  # by the teacher in the held-out text, for an agreement to mean much
 
 
@@ -63,6 +77,8 @@ class DistillSettings(TrainingSettings):
             documents, dicts or a table in memory.
         out: The folder to write.
         layers: The student's layers. By default it has a third of the teacher's.
+        width: Makes a narrow student of this width, such as 192, with three layers by default. It
+            keeps only the teacher's word vectors, so it is far faster and needs far more text.
         train: Labelled data, whose labels the student learns too.
         test: Labelled data on which both models are scored.
         epochs: The passes over the corpus. By default, a small corpus gets more.
@@ -78,10 +94,13 @@ class DistillSettings(TrainingSettings):
     train: Data | None = None
     test: Data | None = None
     epochs: int | None = None
+    width: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(layers=self.layers, epochs=self.epochs)
+        if self.width is not None:
+            narrow.check_width(self.width)
         if self.lora:
             raise GeistmedError("A student has to change all of its layers. Leave out --lora.")
 
@@ -112,7 +131,7 @@ class DistillResult:
 
 @claiming()
 def distill(settings: DistillSettings) -> DistillResult:
-    """Train a student with fewer layers to predict what a fine-tuned model does.
+    """Train a smaller student to predict what a fine-tuned model does.
 
     Args:
         settings: The teacher, the unlabelled text and the output folder.
@@ -129,7 +148,10 @@ def distill(settings: DistillSettings) -> DistillResult:
     check_output(out, settings)
     hardware = Hardware.choose(settings.device, settings.precision)
     teacher = Teacher(settings.teacher, hardware, settings.max_length)
-    layers = teacher.student_layers(settings.layers)
+    width = settings.width
+    layers = (
+        (settings.layers or narrow.LAYERS) if width else teacher.student_layers(settings.layers)
+    )
     labelled = _read_labelled(settings, teacher)
     train_documents, test_documents = (
         labelled[role].documents if role in labelled else [] for role in ("train", "test")
@@ -143,6 +165,7 @@ def distill(settings: DistillSettings) -> DistillResult:
         used = {
             "task": teacher.task.name,
             "layers": layers,
+            **({"width": width} if width else {}),
             "teacher_layers": teacher.config.num_hidden_layers,
             "max_length": teacher.encoder.max_length,
             "swapped_copies": copies,
@@ -156,7 +179,10 @@ def distill(settings: DistillSettings) -> DistillResult:
 
         lessons = Lessons(teacher, lesson_shelf)
         job = _ask_teacher(lessons, corpus, train_documents, copies, hyperparameters)
-        student = teacher.new_student(layers)
+        set_seed(settings.seed)
+        student = (
+            teacher.new_narrow_student(width, layers) if width else teacher.new_student(layers)
+        )
         log.info("A student of %d layers learns for %d steps.", layers, job.schedule.steps)
         with holding_signals():  # the loop stops at one, and a finished run is saved in spite of it
             train(job, student, settings, teacher.hardware, checkpoints)
@@ -208,11 +234,13 @@ def _plan(
     copies = copy_count(int(of_all[0]), int(of_copy[0])) if task.swaps_mentions else 0
     tokens, rows = (of_all + copies * of_copy).tolist()
 
-    rows_per_step = round(STEP_TOKENS * rows / tokens)
+    pace = NARROW if settings.width else FROM_THE_TEACHERS_LAYERS
+    rows_per_step = round(pace.step_tokens * rows / tokens)
     batch_size = settings.batch_size or min(max(rows_per_step, 1), MAX_BATCH_SIZE)
-    needed_epochs = ceil(MIN_STEPS / ceil(rows / batch_size))
-    epochs = settings.epochs or min(max(needed_epochs, MIN_EPOCHS), MAX_EPOCHS)
-    return copies, Hyperparameters(settings.lr or RATE, batch_size, WARMUP, epochs, settings.seed)
+    needed_epochs = ceil(pace.min_steps / ceil(rows / batch_size))
+    epochs = settings.epochs or min(max(needed_epochs, pace.min_epochs), pace.max_epochs)
+    lr = settings.lr or pace.lr
+    return copies, Hyperparameters(lr, batch_size, WARMUP, epochs, settings.seed)
 
 
 def _records(teacher: Teacher, corpus: Corpus, labelled: Splits) -> list[DataRecord]:

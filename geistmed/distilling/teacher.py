@@ -14,6 +14,7 @@ from geistmed.checkpoints.models import (
     load_model,
     max_tokens,
 )
+from geistmed.checkpoints.narrow import narrow_network
 from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
@@ -84,6 +85,12 @@ class Teacher:
         # The teacher's word vectors serve as they are, and updating all their rows costs time.
         student.get_input_embeddings().requires_grad_(False)
         return student
+
+    def new_narrow_student(self, width: int, layers: int) -> Any:
+        """Make an untrained narrow network on the teacher's word vectors."""
+        assert self.task.auto_class is not None
+        length = self.encoder.max_length
+        return narrow_network(self.load(), self.task.auto_class, width, layers, length)
 
     def _network(self, config: Any) -> Any:
         assert self.task.auto_class is not None

@@ -44,8 +44,8 @@ class FinetuneSettings(TrainingSettings):
             `dev` data is then only scored at the end.
         vary: A function of your own that makes each epoch's documents, in place of the swapped
             mentions. It gets the training documents and a `numpy.random.Generator`.
-        min_span_score: The score below which a `spans` or `relations` model drops a span. The
-            default, 0.15, suits a model that has seen few labels and is unsure of everything.
+        min_span_score: The score below which a `spans` or `relations` model drops a span. By
+            default it is tuned on the validation data, and without any it is 0.15.
 
     It also takes the keywords of `TrainingSettings`, such as `lr`, `lora` and `resume`, and those
     of `ReadSettings`, such as `text_column`.

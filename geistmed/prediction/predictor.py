@@ -5,22 +5,26 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from geistmed import plugins
 from geistmed.checkpoints.kinds import plain_config
 from geistmed.checkpoints.locate import Located, locate
+from geistmed.checkpoints.page import sees_the_page
 from geistmed.checkpoints.parts import NO_NETWORK
-from geistmed.data.document import Document
+from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
 from geistmed.prediction.backend import BackendOptions, without_network
-from geistmed.tasks.encoding import Cuts, Encoded
+from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
+from geistmed.tasks.tags import words_between
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
+
+Decoded = TypeVar("Decoded")
 
 
 def task_of(located: Located) -> tuple[Task, Any]:
@@ -63,7 +67,7 @@ class Predictor:
     """A fine-tuned model, loaded once, that predicts texts in memory.
 
     Args:
-        model: A model's folder or Hub id. It may be an ONNX export or a baseline.
+        model: A model's folder, Hub id or ready name. It may be an ONNX export or a baseline.
         device: "auto", "cpu", "cuda" or "mps".
         precision: "auto", "fp32" or "bf16".
         max_length: The tokens in one window, by default as in the model's training. A longer text
@@ -115,12 +119,29 @@ class Predictor:
         """How many tokens `truncate` has left unread so far."""
         return self._cut_tokens
 
-    def __call__(self, text: str, text_pair: str | None = None) -> Document:
-        """Predict one text, or one pair of texts."""
-        if not isinstance(text, str):
-            raise GeistmedError("`text` must be one string. For several, call `stream`.")
-        [document] = self.stream([Document("1", text, text_pair, origin="The text")])
-        return document
+    @property
+    def sees_the_page(self) -> bool:
+        """Whether the model was trained to read line breaks, tabs and words in capitals."""
+        encoder = self._backend.encode
+        return isinstance(encoder, DocumentEncoder) and sees_the_page(encoder.tokenize.backend)
+
+    @overload
+    def __call__(self, text: str, text_pair: str | None = None) -> Document: ...
+    @overload
+    def __call__(self, text: list[str], text_pair: list[str] | None = None) -> list[Document]: ...
+    def __call__(self, text: Any, text_pair: Any = None) -> Document | list[Document]:
+        """Predict one text or one pair of texts. Lists of them give a list."""
+        if isinstance(text, str):
+            [document] = self.stream([Document("1", text, text_pair, origin="The text")])
+            return document
+        if not isinstance(text, list | tuple):
+            raise GeistmedError("`text` must be a string or a list. For a table, call `stream`.")
+        if text_pair is None:
+            return list(self.stream(text))
+        if not isinstance(text_pair, list | tuple) or len(text_pair) != len(text):
+            raise GeistmedError("`text_pair` must be a list with one string for each text.")
+        pairs = enumerate(zip(text, text_pair, strict=True), 1)
+        return list(self.stream(Document(str(n), *pair, origin=f"Text {n}") for n, pair in pairs))
 
     def stream(
         self, documents: Iterable[Any], *, text_column: str | None = None
@@ -141,9 +162,22 @@ class Predictor:
         """Yield predictions for labelled documents, in the form that the task's scores take."""
         return self._predict(gold, self._task.decode_for_scoring)
 
+    def with_doubts(
+        self, documents: Iterable[Document], share: float
+    ) -> Iterator[tuple[Document, list[Entity]]]:
+        """Yield each prediction with the words that reach only a share of `min_probability`."""
+
+        def decode(encoded: Encoded, logits: Any, config: Any) -> tuple[Document, list[Entity]]:
+            document = self._task.decode(encoded, logits, config, **self._decode_options)
+            if not (threshold := self._decode_options.get("min_probability")):
+                return document, []
+            return document, words_between(encoded, logits, config, share * threshold, threshold)
+
+        return self._predict(documents, decode)
+
     def _predict(
-        self, documents: Iterable[Document], decode: Callable[..., Document]
-    ) -> Iterator[Document]:
+        self, documents: Iterable[Document], decode: Callable[..., Decoded]
+    ) -> Iterator[Decoded]:
         cuts = Cuts("input")
         for encoded, logits in self._backend.compute(map(self._encode, documents)):
             cuts.add(encoded)

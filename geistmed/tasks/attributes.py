@@ -17,12 +17,24 @@ Value = bool | str | None  # None for a span that lacks an attribute of several 
 
 def attribute_values(documents: Sequence[Document]) -> dict[str, list[Value]]:
     """List each attribute's values. One that is only true or false is false where absent."""
-    entities = [entity for document in documents for entity in document.entities or ()]
+    return _values([entity for document in documents for entity in document.entities or ()])
+
+
+def _values(entities: Sequence[Entity]) -> dict[str, list[Value]]:
     values: dict[str, list[Value]] = {}
     for name in sorted({name for entity in entities for name in entity.attributes}):
         seen = {entity.attributes.get(name) for entity in entities}
         values[name] = [False, True] if seen <= {None, False, True} else sorted(seen, key=repr)
     return values
+
+
+def values_by_label(documents: Sequence[Document]) -> dict[str, dict[str, list[Value]]]:
+    """List for each label the attributes that its spans have, with their values."""
+    by_label = defaultdict(list)
+    for document in documents:
+        for entity in document.entities or ():
+            by_label[entity.label].append(entity)
+    return {label: _values(by_label[label]) for label in sorted(by_label)}
 
 
 def is_free_text(values: Sequence[Value]) -> bool:
@@ -56,13 +68,23 @@ class Attributes:
             for value, column in by_value.items()
         }
 
-    def decode(self, logits: np.ndarray) -> dict[str, bool | str]:
-        """Choose each attribute's value from the mean of a span's tokens' `logits`."""
-        best = {
-            name: max(by_value, key=lambda value: logits[by_value[value]])
-            for name, by_value in self.columns.items()
-        }
-        return {name: value for name, value in best.items() if value is not None}
+    def decode(
+        self, logits: np.ndarray, allowed: Mapping[str, Sequence[Value]] | None = None
+    ) -> dict[str, bool | str]:
+        """Choose each attribute's value from the mean of a span's tokens' `logits`.
+
+        `allowed` has the attributes and values of the span's label, if the model knows them.
+        """
+        chosen = {}
+        for name, values in (self.columns if allowed is None else allowed).items():
+            by_value = self.columns[name]
+            # What is false among one label's spans may be absent among those of all labels.
+            choices = [
+                value for value in by_value if value in values or (not value and False in values)
+            ]
+            if (best := max(choices, key=lambda value: logits[by_value[value]])) is not None:
+                chosen[name] = best
+        return chosen
 
 
 def stated(entity: Entity) -> list[str]:

@@ -23,10 +23,12 @@ class JudgedDocument(Document):
     Attributes:
         gold_spans: The gold spans, with predicted attributes.
         gold_span_relations: The predicted relations between `gold_spans`.
+        possible_spans: The spans at the lowest threshold, among which validation chooses.
     """
 
     gold_spans: tuple[Entity, ...] = ()
     gold_span_relations: tuple[Relation, ...] = ()
+    possible_spans: tuple[Entity, ...] = ()
 
 
 def _identity(entity: Entity) -> tuple[object, ...]:

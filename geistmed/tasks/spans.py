@@ -10,7 +10,13 @@ import numpy as np
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
 from geistmed.tasks import span_outputs as layout
-from geistmed.tasks.attributes import Attributes, attribute_classes, attribute_values, is_free_text
+from geistmed.tasks.attributes import (
+    Attributes,
+    attribute_classes,
+    attribute_values,
+    is_free_text,
+    values_by_label,
+)
 from geistmed.tasks.encoding import Encoded, join_windows
 from geistmed.tasks.ner import ENTITY_CARD
 from geistmed.tasks.scored_words import word_spans
@@ -24,6 +30,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SLACK = 2  # a span may have this many times the words of the longest in training
+# The least scores of a span that validation tries. Of equally good ones, it takes the earliest.
+THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, layout.POSSIBLE)
 
 
 class SpanTask(Task):
@@ -75,7 +83,10 @@ class SpanTask(Task):
         )
         classes = self.classes(labels) + attribute_classes(attribute_values(documents))
         longest = SLACK * max(len(word_spans(text)) for text in texts)
-        return classes + layout.PAIR_CLASSES, {"longest_span": longest}
+        return classes + layout.PAIR_CLASSES, {
+            "longest_span": longest,
+            "label_attributes": values_by_label(documents),
+        }
 
     def targets(self, encoded: Encoded, class_ids: dict[str, int]) -> list[np.ndarray]:
         table, by_window = layout.document_targets(encoded, class_ids), []
@@ -116,7 +127,10 @@ class SpanTask(Task):
 
         def described(entity: Entity) -> Entity:
             words = layout.member_words(outputs.words, entity)  # none in text that was cut
-            predicted = attributes.decode(outputs.mean(words[0], words[-1])) if words else {}
+            allowed = getattr(config, "label_attributes", {}).get(entity.label)
+            predicted = (
+                attributes.decode(outputs.mean(words[0], words[-1]), allowed) if words else {}
+            )
             others = {
                 name: value
                 for name, value in entity.attributes.items()
@@ -127,7 +141,9 @@ class SpanTask(Task):
         document = encoded.document
         if keep_spans:
             return document.edit_entities(map(described, document.entities or ()))
-        least_score = getattr(config, "min_span_score", layout.POSSIBLE)
+        least_score = getattr(config, "min_span_score", None) or getattr(
+            config, "tuned_span_score", layout.POSSIBLE
+        )
         spans = outputs.spans(layout.label_columns(class_ids), config.longest_span, least_score)
         return with_entities(document, list(map(described, spans)))
 
@@ -138,11 +154,32 @@ class SpanTask(Task):
         bare = [replace(entity, attributes={}) for entity in encoded.document.entities or ()]
         given = replace(encoded, document=with_entities(encoded.document, bare))
         judged = self.decode(given, logits, config, keep_spans=True)
+        outputs = layout.TokenOutputs(encoded.words, join_windows(encoded, logits))
+        labels = layout.label_columns({name: index for index, name in config.id2label.items()})
         return JudgedDocument(
             **vars(self.decode(encoded, logits, config)),
             gold_spans=judged.entities or (),
             gold_span_relations=judged.relations,
+            possible_spans=tuple(outputs.spans(labels, config.longest_span)),
         )
+
+    def calibrate(
+        self, gold: Sequence[Document], predicted: Sequence[Document], config: Any
+    ) -> bool:
+        """Choose the least score of a span for the best F1, unless the user has given one."""
+        wanted = [SpanTask.items(self, document) for document in gold]
+        if hasattr(config, "min_span_score") or not any(wanted):
+            return False
+        scores, is_right = [], []
+        for items, document in zip(wanted, predicted, strict=True):
+            assert isinstance(document, JudgedDocument)
+            scores += [span.score for span in document.possible_spans]
+            is_right += [(span.label, *span.parts) in items for span in document.possible_spans]
+        is_kept = np.array(scores) >= np.array(THRESHOLDS)[:, None]  # (thresholds, spans)
+        hits = (is_kept & np.array(is_right, dtype=bool)).sum(1)
+        f1 = 2 * hits / (is_kept.sum(1) + sum(map(len, wanted)))
+        config.tuned_span_score = THRESHOLDS[f1.argmax()]
+        return True
 
     def score(
         self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False

@@ -2,12 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from geistmed.data.document import Entity
 from geistmed.errors import GeistmedError
-from geistmed.tasks.encoding import Word
+from geistmed.tasks.encoding import Encoded, Word, join_windows
 
 OUTSIDE = "O"
 
@@ -87,3 +89,19 @@ def find_runs(tags: Sequence[tuple[str, str]]) -> list[tuple[range, str]]:
         elif prefix != OUTSIDE:
             runs.append((range(index, index + 1), label))
     return runs
+
+
+def words_between(
+    encoded: Encoded, logits: Sequence[np.ndarray], config: Any, low: float, high: float
+) -> list[Entity]:
+    """Return the words whose probability of being in any entity is from `low` to below `high`."""
+    by_token = join_windows(encoded, logits)
+    words = [word for word in encoded.words if word.tokens.start < len(by_token)]
+    by_tag = softmax(by_token[[word.tokens.start for word in words]], axis=1)
+    labels = [split_tag(config.id2label[index])[1] for index in range(config.num_labels)]
+    by_tag[:, [not label for label in labels]] = 0
+    inside = by_tag.sum(1)
+    return [
+        Entity(words[n].start, words[n].end, labels[by_tag[n].argmax()], round(float(inside[n]), 4))
+        for n in np.flatnonzero((low <= inside) & (inside < high))
+    ]

@@ -20,8 +20,11 @@ def tagger(tmp_path_factory):
 
 
 @pytest.fixture
-def with_marks():
-    """De-identifies a text as if the ready model had found its `<text|LABEL|score>` marks."""
+def with_marks(tiny_ready):
+    """De-identifies a text as if the ready model had found its `<text|LABEL|score>` marks.
+
+    A mark with a score under the threshold is one of its doubts.
+    """
 
     def run(marked, **options):
         text, *parts = re.split(r"<(.*?)\|(\w+)(?:\|([\d.]+))?>", marked)
@@ -30,8 +33,11 @@ def with_marks():
             entities.append(Entity(len(text), len(text) + len(mention), label, float(score or 1)))
             text += mention + rest
         anonymizer = geistmed.Anonymizer(**options)
-        prediction = Document("", text, entities=tuple(entities))
-        anonymizer.detector._predictor = SimpleNamespace(stream=lambda _: iter([prediction]))
+        doubts = [entity for entity in entities if entity.score < 0.2]
+        prediction = Document("", text, entities=tuple(e for e in entities if e not in doubts))
+        anonymizer.detector._predictor = SimpleNamespace(
+            sees_the_page=False, with_doubts=lambda *_: iter([(prediction, doubts)])
+        )
         return anonymizer(text)
 
     return run

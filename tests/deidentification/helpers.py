@@ -3,11 +3,13 @@
 import json
 import math
 from dataclasses import replace
+from functools import cache
 
 import torch
 import transformers
 
 from geistmed.clinical.ready_models import build
+from geistmed.clinical.ready_models.marks import example_letters
 from tests import tiny
 
 BACKGROUND = 12  # the logit of "no entity" for a word that is not listed
@@ -38,15 +40,21 @@ def save_tagger(folder, words):
 
 
 def shorten_builds(monkeypatch):
-    """Lets a ready model learn from one pass over the four shortest letters."""
-    all_letters = build.example_letters
-
-    def shortest(layer):
-        return sorted(all_letters(layer), key=lambda letter: len(letter.text))[:4]
-
-    monkeypatch.setattr(build, "example_letters", shortest)
+    """Lets a ready model learn from one pass over four short letters."""
+    monkeypatch.setattr(build, "example_letters", _shortest_letters)
+    monkeypatch.setattr(build, "NARROW_WIDTH", 64)
     for name, recipe in build.RECIPES.items():
-        monkeypatch.setitem(build.RECIPES, name, replace(recipe, epochs=1))
+        short = {"on_encoder": recipe.on_encoder | {"epochs": 1}}
+        short["narrow"] = recipe.narrow and recipe.narrow | {"epochs": 1}
+        monkeypatch.setitem(build.RECIPES, name, replace(recipe, **short))
+
+
+@cache
+def _shortest_letters(layer):
+    """The first is held out, and the last has all that the findings model relates."""
+    letters = sorted(example_letters(layer), key=lambda letter: len(letter.text))
+    full = (letter for letter in letters[3:] if len({link.label for link in letter.relations}) == 3)
+    return [*letters[:3], next(full, letters[3])]
 
 
 def read_rows(file):

@@ -30,7 +30,7 @@ def by_patterns(text, **options):
         ("ID", "4711081599|A123456789|K-2024001|DE02 1203 0000 0000 2020 51|65 170839 J 003"),
     ],
 )
-def test_a_fixed_form_goes_though_the_model_misses_it(label, values):
+def test_a_fixed_form_goes_though_the_model_misses_it(label, values, tiny_ready):
     anonymizer = geistmed.Anonymizer()
     anonymizer.detector._predictor = None
     for form in ("NFC", "NFD"):

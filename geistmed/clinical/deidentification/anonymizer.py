@@ -9,6 +9,7 @@ from typing import Any
 
 from geistmed.clinical.deidentification.detector import Detector, Findings
 from geistmed.clinical.deidentification.findings import (
+    DOUBT,
     LABELS,
     Finding,
     common_label,
@@ -24,15 +25,15 @@ from geistmed.clinical.deidentification.known import (
     read_always,
     read_never,
 )
-from geistmed.clinical.deidentification.names import Names, name_words
+from geistmed.clinical.deidentification.names import Names, is_common_noun, name_words
 from geistmed.clinical.deidentification.surrogates import Surrogates
-from geistmed.clinical.deidentification.view import WORD, View
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import group_as_written, group_of, read_by_group
 from geistmed.data.locations import Data
 from geistmed.data.reading import as_documents
+from geistmed.data.view import WORD, View
 from geistmed.data.writers.spool import spooled
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike
@@ -44,11 +45,18 @@ PSEUDONYM_LENGTH = 16
 
 @dataclass(frozen=True)
 class Anonymized:
-    """A document before and after, with what was replaced in each of its texts."""
+    """A document before and after, with what was replaced in each of its texts.
+
+    Attributes:
+        replacements: What stands in the place of each finding.
+        doubts: The words that stay, though the model puts them close to its threshold.
+    """
 
     original: Document
     findings: Findings
     result: Document
+    replacements: list[list[str]]
+    doubts: Findings
 
 
 @dataclass
@@ -64,8 +72,7 @@ class Anonymizer:
         anonymizer("Frau Berg kam am 3.4.2024.")  # "Frau [NAME] kam am [DATE]."
 
     Args:
-        model: An entity model's folder or Hub id. Without one, geistmed's ready model is used. The
-            first use builds that, which takes minutes, and keeps it in the user's cache.
+        model: An entity model's folder or Hub id. Without one, geistmed's ready model is used.
         patterns_only: Use no model. Most names and places then stay.
         min_probability: The probability of being any identifier from which a word is replaced.
         replace: "labels", or "surrogates" for made-up values and shifted dates.
@@ -227,12 +234,12 @@ class Anonymizer:
         return completed
 
     def _spare_drugs(self, text: str, view: View, findings: list[Finding]) -> list[Finding]:
-        """The ready model can take a drug for the end of a name, but is then rarely sure.
+        """A model can take a drug for the end of a name, but is then rarely sure.
 
         A name that starts with a drug goes whole, since a person may be called so.
         """
         unsure = [found for found in findings if found.found_by == "model" and not found.is_sure]
-        if not (unsure and self.detector.is_ready_model):
+        if not (unsure and self.detector.rules.knows_clinical_text):
             return findings
         drug_starts = {drug.start for drug in in_original(view, common_drugs().find(view))}
         doubtful = {
@@ -252,35 +259,56 @@ class Anonymizer:
         whose = group_as_written(document, column) if column else document.text
         patient_hash = PatientHash(self._key, whose)
         surrogates = Surrogates(patient_hash) if self._makes_surrogates else None
-        texts, merged = [], []
+        texts, merged, replacements, doubts = [], [], [], []
         for text, in_text in zip(document.texts, findings, strict=True):
+            doubted = [finding for finding in in_text if finding.found_by == DOUBT]
+            in_text = [finding for finding in in_text if finding.found_by != DOUBT]
             if not self._use_spans:  # What people have reviewed gains nothing behind their backs.
-                view = View(text)
-                repeats = in_original(view, patient.names.find(view))
-                if self.detector.is_ready_model:
-                    # If only a repeat finds "Leber", it may be the organ and not the doctor.
-                    repeats = (replace(repeat, is_sure=False) for repeat in repeats)
-                in_text = [*in_text, *_spare(self._never, text, view, repeats)]
+                in_text += self._repeats(text, patient.names, doubted)
             merged.append(spans := merge(text, in_text))
             values = surrogates(text, spans) if surrogates else [None] * len(spans)
+            replacements.append(
+                [value or f"[{span.label}]" for span, value in zip(spans, values, strict=True)]
+            )
             pieces, position = [], 0
-            for span, value in zip(spans, values, strict=True):
-                pieces += [text[position : span.start], value or f"[{span.label}]"]
+            for span, value in zip(spans, replacements[-1], strict=True):
+                pieces += [text[position : span.start], value]
                 position = span.end
             texts.append("".join([*pieces, text[position:]]))
+            is_replaced = _covered(text, spans)
+            doubts.append([doubt for doubt in doubted if not is_replaced[doubt.start]])
         meta = {column: patient_hash("group")[:PSEUDONYM_LENGTH]} if column else {}
         # The result is built anew, so that no other field can bring the original along.
         result = Document(new_id, texts[0], texts[1] if texts[1:] else None, meta=meta)
-        return Anonymized(document, merged, result)
+        return Anonymized(document, merged, result, replacements, doubts)
+
+    def _repeats(self, text: str, names: Names, doubts: list[Finding]) -> Iterator[Finding]:
+        """Finds the patient's names again. The model says whether "Leber" is the organ."""
+        view = View(text)
+        repeats = list(in_original(view, names.find(view)))
+        if repeats and self.detector.rules.knows_clinical_text:
+            is_doubted = _covered(text, doubts)
+            repeats = [
+                replace(repeat, is_sure=False)
+                for repeat in repeats
+                if is_doubted[repeat.start] or not is_common_noun(text[repeat.start : repeat.end])
+            ]
+        return _spare(self._never, text, view, repeats)
+
+
+def _covered(text: str, findings: Iterable[Finding]) -> bytearray:
+    """Marks each character that lies in a finding."""
+    covered = bytearray(len(text))
+    for finding in findings:
+        covered[finding.start : finding.end] = b"\1" * (finding.end - finding.start)
+    return covered
 
 
 def _spare(
     phrases: Phrases, text: str, view: View, findings: Iterable[Finding]
 ) -> Iterator[Finding]:
     """Takes the phrases out of the findings."""
-    kept = bytearray(len(text))
-    for phrase in in_original(view, phrases.find(view)):
-        kept[phrase.start : phrase.end] = b"\1" * (phrase.end - phrase.start)
+    kept = _covered(text, in_original(view, phrases.find(view)))
     for finding in findings:
         if not any(kept[finding.start : finding.end]) or finding.label in ("EMAIL", "URL"):
             yield finding

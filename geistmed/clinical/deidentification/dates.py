@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import date
 
-from geistmed.clinical.deidentification.view import View, spelling_key
+from geistmed.data.view import View, spelling_key
 
 MONTHS = (
     *("Januar", "Februar", "März", "April", "Mai", "Juni", "Juli"),

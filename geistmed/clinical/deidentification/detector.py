@@ -2,28 +2,30 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import tee
+from typing import Any
 
-from geistmed.checkpoints.locate import locate
-from geistmed.clinical.deidentification.findings import Finding, in_original
+from geistmed.cards.history import FILE_NAME as HISTORY_FILE
+from geistmed.cards.history import History
+from geistmed.checkpoints import ready
+from geistmed.checkpoints.locate import Located, locate
+from geistmed.clinical.deidentification.findings import DOUBT, Finding, in_original
 from geistmed.clinical.deidentification.patterns import (
     ANNOUNCED,
     FIXED_FORMS,
     find_patterns,
     is_measurement,
 )
-from geistmed.clinical.deidentification.view import View
-from geistmed.clinical.ready_models.build import is_ready_model, ready_model
-from geistmed.clinical.ready_models.marks import LAYERS
 from geistmed.data.document import Document, Entity
+from geistmed.data.view import Page, View
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 from geistmed.prediction.predictor import Predictor, task_of
 
-# docs/deidentification.md has the figures behind this threshold.
-MIN_PROBABILITY = 0.2  # of being any identifier, from which a word is replaced
-SURE_PROBABILITY = 0.9  # from which a surrogate may replace it
+SURE_PROBABILITY = 0.9  # from which a surrogate may replace a word
+DOUBTED_SHARE = 0.1  # of the threshold, from which a word that stays is close to it
 IDENTIFYING_AGE = 90
 
 _DOTTED = ("DATE", "NAME_TITLE")
@@ -32,17 +34,41 @@ _FULL_STOP = re.compile(r"(?i)(?:\d|\w\w(?<!str))\.\Z")  # but not that of "K." 
 Findings = list[list[Finding]]  # for each of a document's texts
 
 
+@dataclass(frozen=True)
+class ModelRules:
+    """How a model is to be used. It may state that under `deidentification` in its `config.json`.
+
+    Attributes:
+        min_probability: The probability of being any identifier from which a word is replaced.
+        knows_clinical_text: It has learned from so many letters that it needs no coarse patterns,
+            and that the ages under 90, measurements and drugs among its findings may stay.
+    """
+
+    min_probability: float = 0.2
+    knows_clinical_text: bool = False
+
+    @classmethod
+    def of(cls, located: Located, config: Any) -> "ModelRules":
+        if stated := getattr(config, "deidentification", None):
+            return cls(**stated)
+        # Version 1 of built models says this in its history.
+        has_history = (located.folder / HISTORY_FILE).exists()
+        steps = History.read(located.folder).steps if has_history else []
+        tunings = [step.settings for step in steps if step.command == "finetune"]
+        return cls(knows_clinical_text=bool(tunings) and tunings[-1].get("ready_model") == "deid")
+
+
 class Detector:
     """Runs a model and the patterns. The findings still have the model's own labels.
 
     Args:
-        model: An entity model. None stands for the ready one, which is built when first needed.
+        model: An entity model. None stands for the ready one.
         uses_model: Whether any model runs.
         uses_patterns: Whether the patterns do.
 
     Attributes:
         model_labels: The labels that the model can give.
-        is_ready_model: Whether the model is one that `geistmed build deid` has made.
+        min_probability: Its threshold, or None if it has one of its own, as a span model does.
     """
 
     def __init__(
@@ -59,15 +85,14 @@ class Detector:
             raise GeistmedError(f"--min-probability lies between 0 and 1, not {min_probability}.")
         self._given, self._uses_model = model, uses_model
         self._device, self._max_length = device, max_length
-        self._min_probability: float | None = min_probability or MIN_PROBABILITY
-        self.is_ready_model = uses_model and model is None
-        self.model_labels = set(LAYERS["deid"]) if self.is_ready_model else set()
-        if model is not None:
-            self._inspect(model, min_probability)
-        announced = () if self.is_ready_model else ANNOUNCED
+        self.min_probability = min_probability
+        self.rules, self.model_labels = ModelRules(), set[str]()
+        if uses_model:  # The package has the ready model's config, so nothing is downloaded yet.
+            self._inspect(ready.SHIPPED / "deid" if model is None else model)
+        announced = () if self.rules.knows_clinical_text else ANNOUNCED
         self._patterns = FIXED_FORMS + announced if uses_patterns else ()
 
-    def _inspect(self, model: PathLike, min_probability: float | None) -> None:
+    def _inspect(self, model: PathLike) -> None:
         located = locate(model, weights=False)
         task, config = task_of(located)
         if task.field != "entities":
@@ -75,24 +100,23 @@ class Detector:
                 f"{model} is a {task.name} model, and finds no entities. "
                 "Train one with `geistmed finetune --task ner`."
             )
-        if "min_probability" not in task.decode_options:  # A span model has its own threshold.
-            self._min_probability = min_probability
+        self.rules = ModelRules.of(located, config)
+        if "min_probability" in task.decode_options:
+            self.min_probability = self.min_probability or self.rules.min_probability
         self.model_labels = {re.sub("^[BIESLU]-", "", tag) for tag in config.id2label.values()}
         self.model_labels -= {"O"}
-        self.is_ready_model = is_ready_model(located.folder, "deid")
 
     @cached_property
     def model(self) -> PathLike | None:
-        """The model that runs. Asking for it builds the ready model if the cache lacks it."""
+        """The model that runs. Asking for it puts the ready one together, if the cache lacks it."""
         if self._given is not None or not self._uses_model:
             return self._given
         try:
-            return ready_model("deid", device=self._device)
-        except (GeistmedError, OSError) as error:
+            return ready.assembled("deid")
+        except GeistmedError as error:
             raise GeistmedError(
-                f"The model that finds identifiers could not be built. {error} You can also run "
-                "`geistmed build deid` on another machine, and pass its folder as --model. With "
-                "--patterns-only no model is needed, but most names and places stay."
+                f"{error} --model takes any other entity model. With --patterns-only no model is "
+                "needed, but most names and places stay."
             ) from error
 
     @cached_property
@@ -103,43 +127,54 @@ class Detector:
             self.model,
             device=self._device,
             max_length=self._max_length,
-            min_probability=self._min_probability,
+            min_probability=self.min_probability,
         )
 
     def detect(self, documents: Iterable[Document]) -> Iterator[Findings]:
         """Yields the findings of each document, in order. The model reads ahead to form batches."""
-        viewed = ((document, list(map(View, document.texts))) for document in documents)
-        predictions = None
-        if self._predictor:
-            viewed, ahead = tee(viewed)  # type: ignore[assignment]
-            predictions = self._predictor.stream(
+        if not (predictor := self._predictor):
+            yield from (list(map(self._by_patterns, document.texts)) for document in documents)
+            return
+        view_of = Page if predictor.sees_the_page else View
+        viewed, ahead = tee(
+            (document, list(map(view_of, document.texts))) for document in documents
+        )
+        predictions = predictor.with_doubts(
+            (
                 Document(document.id, view.text, origin=document.origin)
                 for document, views in ahead
                 for view in views
-            )
-        for _, views in viewed:
+            ),
+            DOUBTED_SHARE,
+        )
+        for document, views in viewed:
             yield [
-                self._detect_in(view, next(predictions).entities if predictions else None)
-                for view in views
+                [*self._by_patterns(text), *self._by_model(view, *next(predictions))]
+                for text, view in zip(document.texts, views, strict=True)
             ]
 
-    def _detect_in(self, view: View, entities: Iterable[Entity] | None) -> list[Finding]:
-        by_model = [
-            finding for entity in entities or () for finding in self._findings(view.text, entity)
-        ]
-        return list(in_original(view, [*find_patterns(view.text, self._patterns), *by_model]))
+    def _by_patterns(self, text: str) -> list[Finding]:
+        view = View(text)
+        return list(in_original(view, find_patterns(view.text, self._patterns)))
 
-    def _findings(self, text: str, entity: Entity) -> Iterator[Finding]:
+    def _by_model(self, view: View, found: Document, doubts: Iterable[Entity]) -> Iterator[Finding]:
+        for found_by, entities in (("model", found.entities or ()), (DOUBT, doubts)):
+            for entity in entities:
+                yield from in_original(view, self._findings(view.text, entity, found_by))
+
+    def _findings(self, text: str, entity: Entity, found_by: str) -> Iterator[Finding]:
         is_sure = (entity.score or 0) >= SURE_PROBABILITY
         for start, end in entity.parts:
             # At a low probability, a model also takes the punctuation around an identifier.
-            if not (core := re.search(r"[(+]*\w(.*[\w.)])?", text[start:end])):
+            if not (core := re.search(r"(?s)[(+]*\w(.*[\w.)])?", text[start:end])):
                 continue
             has_full_stop = entity.label not in _DOTTED and _FULL_STOP.search(core[0])
             offsets = start + core.start(), start + core.end() - bool(has_full_stop)
-            is_kept_age = entity.label == "AGE" and is_common_age(core[0])
-            if not (self.is_ready_model and (is_kept_age or is_measurement(text, *offsets))):
-                yield Finding(*offsets, entity.label, "model", is_sure)
+            is_clinical = is_measurement(text, *offsets) or (
+                entity.label == "AGE" and is_common_age(core[0])
+            )
+            if not (is_clinical and self.rules.knows_clinical_text):
+                yield Finding(*offsets, entity.label, found_by, is_sure, entity.score)
 
 
 def is_common_age(text: str) -> bool:

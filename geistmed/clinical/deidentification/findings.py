@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from geistmed.clinical.deidentification.view import View
+from geistmed.data.view import View
 
 # Each label, with the names that models, annotators and tables have for it. The first match counts.
 _SYNONYMS = {
@@ -26,6 +26,7 @@ _SYNONYMS = {
     "NAME": "NAME|^PER(SON)?$|PATIENT|DOCTOR|ARZT",
 }
 LABELS = tuple(_SYNONYMS)
+DOUBT = "doubt"  # a word that the model puts a little below its threshold, and that stays
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,9 @@ class Finding:
     """A span of a text that is to be replaced.
 
     Attributes:
-        found_by: "input", "known", "always", "model", "pattern" or "repeat".
+        found_by: "input", "known", "always", "model", "pattern", "repeat" or `DOUBT`.
         is_sure: Whether it is surely what its label says. Only then may a surrogate replace it.
+        score: The model's probability that it is an identifier, if the model found it.
     """
 
     start: int
@@ -42,6 +44,7 @@ class Finding:
     label: str
     found_by: str
     is_sure: bool = True
+    score: float | None = None
 
 
 @lru_cache(maxsize=1024)
@@ -90,4 +93,7 @@ def _joined(text: str, parts: Sequence[Finding]) -> Finding:
     for part in parts:
         if part.is_sure and part.label == naming.label:
             doubted.difference_update(range(part.start, part.end))
-    return replace(naming, start=start, end=end, is_sure=naming.is_sure and not doubted)
+    score = max((part.score for part in parts if part.score is not None), default=None)
+    return replace(
+        naming, start=start, end=end, is_sure=naming.is_sure and not doubted, score=score
+    )

@@ -14,11 +14,11 @@ from geistmed.clinical.deidentification.names import (
     name_words,
     ordinary_words,
 )
-from geistmed.clinical.deidentification.view import View, spelling_key
-from geistmed.clinical.ready_models.pools import drug_names
+from geistmed.clinical.ready_models.word_lists import word_list
 from geistmed.data.locations import source_files
 from geistmed.data.names import first_names
 from geistmed.data.streams import open_text, suffix_of
+from geistmed.data.view import View, spelling_key
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
@@ -165,7 +165,7 @@ def read_never(source: PathLike | None) -> Phrases:
 def common_drugs() -> Phrases:
     """Returns the names of the drugs that geistmed knows, as phrases that are to stay."""
     phrases = Phrases("never", SHORTEST_DRUG)
-    for name in drug_names():
+    for name in {*word_list("substance"), *word_list("brand_name")} - first_names():
         phrases.add(name, "KEEP")
     return phrases
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from geistmed.clinical.deidentification.findings import Finding
-from geistmed.clinical.deidentification.view import WORD, View, spelling_key
+from geistmed.clinical.ready_models.word_lists import word_list
 from geistmed.corpus.rules import STOP_WORDS
+from geistmed.data.view import WORD, View, spelling_key
 
 PARTICLES = frozenset(
     "von vom van de del della di da du dos le la zu zur zum ter ten der den al el bin ibn".split()  # noqa: SIM905
@@ -29,6 +30,18 @@ def ordinary_words() -> frozenset[str]:
     from faker.providers.lorem.de_DE import Provider
 
     return STOP_WORDS | {word for word in Provider.word_list if word.islower()}
+
+
+@cache
+def _common_nouns() -> frozenset[str]:
+    lists = ("body_part", "noun", "disease", "complaint", "material")
+    return frozenset(entry.casefold() for name in lists for entry in word_list(name))
+
+
+def is_common_noun(word: str) -> bool:
+    """Says whether a word is also an organ, a disease or another noun of clinical text."""
+    word = word.casefold()
+    return any(word.removesuffix(ending) in _common_nouns() for ending in ("", "s", "es", "ens"))
 
 
 def name_words(name: str) -> list[str]:

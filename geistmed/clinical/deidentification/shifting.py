@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
 from geistmed.clinical.deidentification.dates import Numbers, WrittenDate, field_number
-from geistmed.clinical.deidentification.view import View
+from geistmed.data.view import View
 
 Span = tuple[int, int]
 

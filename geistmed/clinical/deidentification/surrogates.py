@@ -17,8 +17,8 @@ from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.deidentification.key import PatientHash
 from geistmed.clinical.deidentification.names import PARTICLES, TITLE, name_words
 from geistmed.clinical.deidentification.shifting import shift_dates
-from geistmed.clinical.deidentification.view import View, spelling_key
 from geistmed.data.names import cities, first_names, given_names, surnames
+from geistmed.data.view import View, spelling_key
 
 TITLES = ("Dr.", "Dr. med.", "PD Dr.", "Prof. Dr.", "Prof. Dr. med.")
 # Whole weeks keep the weekdays. Far from whole years, a shift changes day, month and year each,

@@ -1,21 +1,23 @@
-"""Building a ready model from the shipped letters, and keeping it in the user's cache."""
+"""The recipes that made the ready models, and that make others with a site's own letters."""
 
 import hashlib
+import json
 import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
-
-from filelock import FileLock
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from geistmed import progress
-from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
 from geistmed.checkpoints.locate import locate
+from geistmed.checkpoints.parts import TASK_STATE
+from geistmed.checkpoints.ready import assembled, cached
 from geistmed.claims import claim_folder, claiming
 from geistmed.clinical.ready_models.filling import refill
 from geistmed.clinical.ready_models.findings import vary_findings
@@ -25,13 +27,12 @@ from geistmed.data.formats import Annotation, ReadSettings
 from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError, listed
-from geistmed.outputs import PathLike, cache_folder
+from geistmed.outputs import PathLike, staged_file
 
 log = logging.getLogger(__name__)
 
 SOURCE = "deepset/gbert-base"
-HELD_OUT_EVERY = 30  # One of so many shipped letters is held out, for the card's scores.
-BATCH_SIZE, RATE = 4, 1e-4
+HELD_OUT_EVERY = 30  # One of so many shipped letters tunes thresholds, and gives the card's scores.
 STEPS_BETWEEN_CHECKPOINTS = 200
 SECONDS_BETWEEN_NOTICES = 60
 _PASSED_ON = ("seed", "device", "precision", "resume", "overwrite")
@@ -42,22 +43,33 @@ class Recipe:
     """How a ready model is trained. Its name is also that of its layer of marks in the letters.
 
     Attributes:
-        version: Part of the model's name in the cache. Raise it to have users build it anew.
         vary: Makes the letters of one pass.
-        min_span_score: As in `FinetuneSettings`.
+        on_encoder: The settings of `finetune` for training the source's own first layers.
+        narrow: Those for a narrow network on the source's word vectors, which is then the default.
+        config: Entries for the model's `config.json`, which tell a command how to use it.
     """
 
     task: str
-    version: int
-    layers: int
-    epochs: int
     vary: Callable[[Sequence[Document], Random], list[Document]]
-    min_span_score: float | None = None
+    on_encoder: dict[str, Any]
+    narrow: dict[str, Any] | None = None
+    config: dict[str, Any] = field(default_factory=dict)
 
 
+NARROW_WIDTH, NARROW_LAYERS, NARROW_WINDOW = 192, 3, 128
 RECIPES = {
-    "deid": Recipe("ner", 1, layers=8, epochs=3, vary=refill),
-    "findings": Recipe("relations", 1, layers=8, epochs=4, vary=vary_findings, min_span_score=0.5),
+    "deid": Recipe(
+        "ner",
+        refill,
+        on_encoder={"epochs": 1, "batch_size": 4, "lr": 1e-4},
+        narrow={"epochs": 30, "batch_size": 16, "lr": 1e-3},
+        config={"deidentification": {"knows_clinical_text": True, "min_probability": 0.2}},
+    ),
+    "findings": Recipe(
+        "relations",
+        vary_findings,
+        on_encoder={"layers": 6, "epochs": 3, "batch_size": 4, "lora": True, "max_length": 256},
+    ),
 }
 
 
@@ -68,12 +80,13 @@ class BuildSettings(ReadSettings):
         BuildSettings("deid", "deid-model", train="our-letters.jsonl")
 
     Attributes:
-        name: "deid" finds identifiers. "findings" finds drugs with their doses and frequencies,
-            and diagnoses with their negation.
+        name: "deid" finds identifiers. "findings" finds diagnoses and drugs with their statuses,
+            doses and frequencies, and measurements.
         out: The folder to write.
         source: The encoder to start from, as a folder or a Hub id.
         train: Labelled letters of your own, which are learned from beside the shipped ones.
-        layers: How many of the encoder's first layers are kept. Each model has its own default.
+        layers: How many of the encoder's first layers are trained. Without it, "findings" takes
+            six, and "deid" is a narrow network on the encoder's word vectors.
         epochs: The number of passes over the letters. Each model has its own default.
         seed: The same seed gives the same model.
         device: "auto", "cpu", "cuda" or "mps".
@@ -125,30 +138,59 @@ def build(settings: BuildSettings) -> BuildResult:
     letters = [letter for number, letter in enumerate(shipped) if number % HELD_OUT_EVERY]
     users_letters = _read_users_letters(settings)
     try:
-        from geistmed.checkpoints.models import load_config
         from geistmed.finetuning.finetune import FinetuneSettings, finetune
     except ModuleNotFoundError as error:
         raise GeistmedError(f"Training needs {error.name}, which is not installed.") from error
-    source_layers = load_config(locate(settings.source)).num_hidden_layers
-    training = FinetuneSettings(
-        settings.source,
-        recipe.task,
-        letters + users_letters,
-        settings.out,
-        test=held_out,
-        validate=False,
-        vary=lambda documents, random: recipe.vary(documents, Random(random.bytes(8))),
-        layers=min(recipe.layers, source_layers) if settings.layers is None else settings.layers,
-        epochs=recipe.epochs if settings.epochs is None else settings.epochs,
-        batch_size=BATCH_SIZE,
-        lr=RATE,
-        min_span_score=recipe.min_span_score,
-        save_every=STEPS_BETWEEN_CHECKPOINTS,
-        **{name: getattr(settings, name) for name in _PASSED_ON},
-    )
-    result = finetune(training)
+    with _starting_point(settings, recipe) as (model, training):
+        result = finetune(
+            FinetuneSettings(
+                model,
+                recipe.task,
+                letters + users_letters,
+                settings.out,
+                dev=held_out,
+                validate=False,
+                vary=lambda documents, random: recipe.vary(documents, Random(random.bytes(8))),
+                save_every=STEPS_BETWEEN_CHECKPOINTS,
+                **training | ({} if settings.epochs is None else {"epochs": settings.epochs}),
+                **{name: getattr(settings, name) for name in _PASSED_ON},
+            )
+        )
+    _add_to_config(result.out / "config.json", recipe.config)
     _credit_the_letters(result.out, settings.name, len(users_letters))
     return BuildResult(result.out, len(letters) + len(users_letters), result.steps)
+
+
+@contextmanager
+def _starting_point(
+    settings: BuildSettings, recipe: Recipe
+) -> Iterator[tuple[PathLike, dict[str, Any]]]:
+    """Yields the model to fine-tune, and the settings that suit it."""
+    from geistmed.checkpoints.models import load_config
+    from geistmed.checkpoints.narrow import save_narrow_encoder
+
+    source = locate(settings.source)
+    if recipe.narrow and settings.layers is None:
+        with TemporaryDirectory() as folder:
+            shape = NARROW_WIDTH, NARROW_LAYERS, NARROW_WINDOW
+            save_narrow_encoder(source, Path(folder), *shape, settings.seed)
+            yield folder, recipe.narrow
+        return
+    config, training = load_config(source), dict(recipe.on_encoder)
+    limits = {"layers": config.num_hidden_layers, "max_length": config.max_position_embeddings - 2}
+    training |= {name: min(training[name], limits[name]) for name in limits if name in training}
+    yield (
+        settings.source,
+        training | ({} if settings.layers is None else {"layers": settings.layers}),
+    )
+
+
+def _add_to_config(file: Path, entries: dict[str, Any]) -> None:
+    """As state of the task, they go along into exports and students, but not into a new tuning."""
+    config = json.loads(file.read_bytes()) | entries
+    config[TASK_STATE]["settings"] += entries
+    with staged_file(file) as stream:
+        stream.write(json.dumps(config, indent=2, sort_keys=True) + "\n")
 
 
 def _read_users_letters(settings: BuildSettings) -> list[Document]:
@@ -165,7 +207,6 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
 
     history = History.read(folder)
     step = history.steps[-1]
-    step.settings["ready_model"] = name
     for record in step.data:
         record.name = "geistmed's letters"
         if users_letters and record.role == "train":
@@ -178,49 +219,33 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
     write_card(folder, history)
 
 
-def is_ready_model(folder: Path, name: str) -> bool:
-    """Says whether a folder holds this ready model or an export of it, and not a further tuning."""
-    steps = History.read(folder).steps if (folder / HISTORY_FILE).exists() else []
-    tunings = [step for step in steps if step.command == "finetune"]
-    return bool(tunings) and tunings[-1].settings.get("ready_model") == name
-
-
 def ready_model(name: str = "deid", source: PathLike = SOURCE, device: str = "auto") -> Path:
-    """Returns the folder of a ready model in the user's cache, and builds it first if need be.
+    """Returns the folder of a ready model in the user's cache, as `from_pretrained` takes it.
 
-        Predictor(ready_model("deid"))("Frau Berg kam am 3.4.2024.")
+        AutoModelForTokenClassification.from_pretrained(ready_model("deid"))
 
     Args:
-        name: "deid" or "findings", as for `build`.
-        source: The encoder to start from. Each has a folder of its own.
-        device: Where to train: "auto", "cpu", "cuda" or "mps".
+        name: "deid" or "findings".
+        source: The encoder. The package has the models for the default one. For any other, the
+            first call builds the model, which takes up to an hour on a CPU.
+        device: Where to build: "auto", "cpu", "cuda" or "mps".
     """
-    folder = _cached_folder(name, source)
-    if is_ready_model(folder, name):
-        return folder
-    # The cache also holds the tokenized corpora of pretraining, which must stay private.
-    folder.parents[1].mkdir(0o700, parents=True, exist_ok=True)
-    folder.parent.mkdir(exist_ok=True)
-    with FileLock(folder.with_name(f"{folder.name}.lock")):  # Other processes wait for one build.
-        if not is_ready_model(folder, name):
-            log.warning(
-                "The %s model is not in the cache yet, so it is now built from %s. That happens "
-                "once, and can take half an hour on a CPU. It is kept in %s.",
-                *(name, source, folder),
+    _recipe(name)
+    if source == SOURCE:
+        return assembled(name)
+
+    def build_into(folder: Path) -> None:
+        log.warning("The %s model for %s is now built, and then kept in %s.", name, source, folder)
+        resume = any(folder.glob("checkpoint-*"))
+        with _visible_progress():
+            build(
+                BuildSettings(
+                    name, folder, source, device=device, resume=resume, overwrite=not resume
+                )
             )
-            resume = any(folder.glob("checkpoint-*"))
-            settings = BuildSettings(name, folder, source, device=device)
-            with _visible_progress():
-                build(replace(settings, resume=resume, overwrite=not resume))
-    return folder
 
-
-def _cached_folder(name: str, source: PathLike) -> Path:
-    folder = f"{name}-{_recipe(name).version}"
-    if source != SOURCE:
-        place = os.path.abspath(source) if os.path.isdir(source) else os.fspath(source)
-        folder += f"-{hashlib.sha256(os.fsencode(place)).hexdigest()[:12]}"
-    return cache_folder() / "models" / folder
+    place = os.path.abspath(source) if os.path.isdir(source) else os.fspath(source)
+    return cached(f"{name}-of-{hashlib.sha256(os.fsencode(place)).hexdigest()[:12]}", build_into)
 
 
 def _recipe(name: str) -> Recipe:

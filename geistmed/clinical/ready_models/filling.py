@@ -3,45 +3,28 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from random import Random
-from typing import NamedTuple
 
 from geistmed.clinical.ready_models.marks import parse_letter
 from geistmed.clinical.ready_models.pools import draw
+from geistmed.clinical.ready_models.respelling import Piece, respell
 from geistmed.clinical.ready_models.slots import PEOPLE, Slots
 from geistmed.data.document import Document, Entity
 
 # The chance of each change, for each place where it can be made.
 NAME_FOR_PATIENT = 0.4
-PARAGRAPH = 0.6
-LINE_AFTER_NAME = 0.15
+PARAGRAPH = 0.2
+LINE_AFTER_NAME = 0.12
 DEPARTMENT = 0.15
 NO_SALUTATION = 0.1
 NO_PUNCTUATION = 0.1
 SYMBOL = 0.1
-ABBREVIATION = 0.025
-TYPO = 0.015
-UPPER_CASE_WORD = 0.005
-UPPER_CASE = 0.02
-# The chance of each change for a whole letter.
-DECIMAL_POINTS = 0.35
-LOWER_CASE = 0.05
-NO_UMLAUTS = 0.05
+TABLE = 0.2  # for a whole letter
 
 _THE_PATIENT = re.compile(r"\b(?:[Dd](?:er|ie|em|en) Pat(?:ientin|ienten|ient|\.)|Er|Sie)(?= \w)")
 _SALUTATION = re.compile(r"\b(?:Herrn?|Frau|[HhFf]r\.?) \Z")
 _BETWEEN_SENTENCES = re.compile(r"(?<=[a-zäöüß]{5}\.)(?=\s+[A-ZÄÖÜ]|\n)|(?<=[^\n]{30})(?=\n)")
-_LONG_WORD = re.compile(r"[^\W\d_]{7,}")
-_TRANSLITERATION = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss"})
-
-
-class Piece(NamedTuple):
-    """A stretch of a letter: an identifier with its label, or the text between two of them."""
-
-    text: str
-    label: str | None = None
 
 
 def refill(letters: Sequence[Document], random: Random) -> list[Document]:
@@ -61,7 +44,9 @@ def _refill_letter(letter: Document, random: Random) -> Document:
         for piece in pieces
     ]
     mixed = list(_add_lookalikes(list(_drop_cues(filled, random)), random))
-    return _join(letter, _respell(mixed, random))
+    if random.random() < TABLE:
+        mixed += _marked(f"\n{_table(random)}")
+    return _join(letter, respell(mixed, random))
 
 
 def _split(text: str, entities: Sequence[Entity]) -> list[Piece]:
@@ -119,49 +104,31 @@ def _add_lookalikes(pieces: Sequence[Piece], random: Random) -> Iterator[Piece]:
             continue
         if re.match(r"[,.:]?\s", text):
             if before.label in PEOPLE and random.random() < LINE_AFTER_NAME:
-                yield from _drawn(" ", "after_name", random)
+                yield from _drawn(random.choice("  \n"), "after_name", random)
                 text = text.lstrip(",.:")
             elif before.label == "LOCATION_HOSPITAL" and random.random() < DEPARTMENT:
-                yield from _drawn(" ", "department", random)
+                yield from _drawn(random.choice(" \n\n"), "department", random)
         for number, part in enumerate(_BETWEEN_SENTENCES.split(text)):
             if number and random.random() < PARAGRAPH:
-                yield from _drawn("\n", "paragraph", random)
+                yield from _drawn(random.choice(" \n"), "paragraph", random)
             yield Piece(part)
 
 
 def _drawn(separator: str, pool: str, random: Random) -> list[Piece]:
     symbol = f"{draw('symbol', random)} " if random.random() < SYMBOL else ""
-    line = parse_letter(pool, separator + symbol + draw(pool, random), "deid")
+    return _marked(separator + symbol + draw(pool, random))
+
+
+def _marked(text: str) -> list[Piece]:
+    line = parse_letter("made up", text, "deid")
     return _split(line.text, line.entities or ())
 
 
-def _garble(word: re.Match[str], random: Random) -> str:
-    """Abbreviates or mistypes some words, since a word that nobody knows need be no name."""
-    chance, place = random.random(), random.randrange(3, len(word[0]) - 2)
-    start, rest = word[0][:place], word[0][place:]
-    if chance < ABBREVIATION:
-        return re.sub(r"[aeiouäöü]+$", "", start) + "."
-    if chance < ABBREVIATION + TYPO:
-        return start + random.choice((rest[1:], rest[1] + rest[0] + rest[2:], "l" + rest[1:]))
-    return word[0].upper() if chance < ABBREVIATION + TYPO + UPPER_CASE_WORD else word[0]
-
-
-def _respell(pieces: Sequence[Piece], random: Random) -> list[Piece]:
-    """Changes spelling, letter case and decimal marks, as other writers and systems would."""
-    has_points = random.random() < DECIMAL_POINTS
-    is_lower_case = random.random() < LOWER_CASE
-    lacks_umlauts = random.random() < NO_UMLAUTS
-    respelled = []
-    for text, label in pieces:
-        if not label:
-            text = _LONG_WORD.sub(partial(_garble, random=random), text)
-        if has_points and not label:
-            text = re.sub(r"(?<=\d),(?=\d)", ".", text)
-        if lacks_umlauts:
-            text = text.translate(_TRANSLITERATION)
-        if is_lower_case:
-            text = text.lower()
-        elif len(text) < 60 and random.random() < UPPER_CASE:
-            text = text.upper()
-        respelled.append(Piece(text, label))
-    return respelled
+def _table(random: Random) -> str:
+    """Makes up a ward list, in which only a column's heading says that its words are names."""
+    columns = list(dict.fromkeys(draw("column", random) for _ in range(random.randint(3, 5))))
+    separator = draw("cell_separator", random).strip("'")
+    rows = [[draw(f"{column}_heading", random) for column in columns]]
+    for _ in range(random.randint(1, 5)):
+        rows.append([draw(f"{column}_cell", random) for column in columns])
+    return "\n".join(map(separator.join, rows))

@@ -1,4 +1,4 @@
-"""Random values for the letters' slots: the pools of the TOML files, and Faker's lists."""
+"""Random values for the letters' slots: the TOML files' pools, the lexicon and Faker's lists."""
 
 import re
 import string
@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 from geistmed.clinical.ready_models.marks import example_letters
+from geistmed.clinical.ready_models.word_lists import entries_of, list_names, word_list
 from geistmed.data.names import cities
 
 GERMAN = ("de_DE", "de_AT", "de_CH")
@@ -18,6 +19,7 @@ FOREIGN = (
     *("tr_TR", "hr_HR", "cs_CZ", "sl_SI", "hu_HU", "ro_RO", "it_IT", "es_ES", "pt_PT", "fr_FR"),
     *("nl_NL", "sv_SE", "fi_FI", "en_GB", "en_IN", "fr_DZ", "yo_NG", "id_ID"),
 )
+_SEPARATORS = {"tab": ["\t"], "newline": ["\n"], "bar": ["|"]}  # which no entry can hold itself
 _PLACEHOLDER = re.compile(r"\{(\w+)\}|[#%^]")
 _CHARACTERS = {"#": string.digits, "%": string.digits[1:], "^": string.ascii_uppercase}
 # The roles of a hospital's staff identify nobody, and Faker also lists trades in place of people.
@@ -40,21 +42,11 @@ def draw(pool: str, random: Random) -> str:
 @cache
 def pools() -> dict[str, Sequence[str]]:
     """Returns every pool's entries, in an order that is the same in every process."""
-    written: dict[str, str] = {}
+    written = {name: word_list(name) for name in list_names()}
     for name in ("pools.toml", "lookalikes.toml", "findings.toml"):
-        written |= tomllib.loads(
-            files("geistmed.clinical.ready_models").joinpath(name).read_text("utf-8")
-        )
-    entries = {name: re.split(r"[|\n]", pool.strip()) for name, pool in written.items()}
-    return {**entries, **_people(), **_other_faker_lists(), **_findings()}
-
-
-def drug_names() -> list[str]:
-    """Returns the drugs of the letters and pools, but none that could be somebody's name."""
-    people = {name.casefold() for names in _people().values() for name in names}
-    people.add("ringer")  # named after a person, whom Faker does not list
-    drugs = {drug for pool in ("marked_drug", "brand", "generic") for drug in pools()[pool]}
-    return sorted(drug for drug in drugs if drug.casefold() not in people)
+        text = files(__package__).joinpath(name).read_text("utf-8")
+        written |= {name: entries_of(pool) for name, pool in tomllib.loads(text).items()}
+    return {**written, **_SEPARATORS, **_people(), **_other_faker_lists(), **_findings()}
 
 
 def _faker(kind: str, locale: str) -> Any:
@@ -76,6 +68,7 @@ def _people() -> dict[str, list[str]]:
             name for locale in GERMAN for name in people[f"{locale}_{kind}"]
         ]
         people[f"foreign_{kind}"] = [f"{{{locale}_{kind}}}" for locale in FOREIGN]
+    people["small_surname"] = [name.lower() for name in people["german_surname"]]
     return people
 
 

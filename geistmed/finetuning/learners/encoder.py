@@ -11,6 +11,7 @@ from transformers import set_seed
 from geistmed.cards.history import History
 from geistmed.checkpoints.locate import locate
 from geistmed.checkpoints.models import check_length, check_vocabulary
+from geistmed.checkpoints.page import show_the_page
 from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.data.document import Document
@@ -65,6 +66,8 @@ class EncoderLearner(Learner):
         self.history = History.inherit(located.folder, located.hub_id, located.revision)
         self.tokenizer = load_tokenizer(located)
         warn_if_umlauts_are_lost(self.tokenizer, located.name)
+        if self.task.field == "entities":
+            show_the_page(self.tokenizer.backend_tokenizer)
 
         self.head = self.make_head()
         self.config, self.task_settings = self.head.config, self.head.task_settings

@@ -1,4 +1,4 @@
-"""A text as the model and the patterns see it, so that its typing and wrapping hide nothing."""
+"""A text as models and patterns see it, so that its typing and wrapping hide nothing."""
 
 import html
 import re
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from geistmed.data.words import INVISIBLE
 
 WORD = re.compile(r"[^\W\d_]+")
+COLUMN_GAP = "   "  # so many spaces within a line stand for a tab
 
 _PLAIN_SIGNS = str.maketrans("\u2010\u2011\u2012\u2013\u2014\u2212\u2019\u00b4`", "------'''")
 _BLANK = rf"(?:\s|&nbsp;|[{INVISIBLE}])"
@@ -21,6 +22,10 @@ _UNUSUAL = re.compile(
     rf"|(?P<blank>(?! [^\s&{INVISIBLE}]){_BLANK}+)"
     r"|&#?\w{2,8};|.[\u0300-\u036f]+|[\ufb00-\ufb06]"
 )
+# What scanners and typewriters make of words: "S c h m i d t", "beiHerrnBerg", "1x2g".
+_SPACED = r"(?<!\w)[A-ZÄÖÜ](?:(?: [a-zäöüß]){2,40}|(?: [A-ZÄÖÜ]){4,40})(?!\w)"
+_GLUED = r"(?<=[a-zäöüß]{3})(?=[A-ZÄÖÜ][a-zäöü]{2})|(?<=[a-zäöüß]{4})(?=\d)|(?<=\d[x\xd7])(?=\d)"
+_UNUSUAL_ON_A_PAGE = re.compile(rf"(?P<glued>{_GLUED})|(?P<spaced>{_SPACED})|{_UNUSUAL.pattern}")
 
 
 class _Change(NamedTuple):
@@ -33,17 +38,22 @@ class _Change(NamedTuple):
 class View:
     """A text with single spaces, composed letters, undivided words and one kind of hyphen."""
 
+    _unusual = _UNUSUAL
+
     def __init__(self, original: str) -> None:
         pieces, position, length = [], 0, 0
         self._changes = [_Change(0, 0, 0, 0)]
-        for match in _UNUSUAL.finditer(original):
-            composed = unicodedata.normalize("NFKC", html.unescape(match[0]))
-            new = {"hidden": "", "blank": " "}.get(match.lastgroup or "", composed)
+        for match in self._unusual.finditer(original):
+            new = self._plain(match)
             length += match.start() - position
             self._changes.append(_Change(length, length + len(new), *match.span()))
             pieces += [original[position : match.start()], new]
             position, length = match.end(), length + len(new)
         self.text = "".join([*pieces, original[position:]]).translate(_PLAIN_SIGNS)
+
+    def _plain(self, match: re.Match[str]) -> str:
+        composed = unicodedata.normalize("NFKC", html.unescape(match[0]))
+        return {"hidden": "", "blank": " "}.get(match.lastgroup or "", composed)
 
     def original_span(self, start: int, end: int) -> tuple[int, int]:
         """Returns the offsets in the original text of a span of the view."""
@@ -56,6 +66,27 @@ class View:
             return change.original_start, change.original_end
         start = change.original_end + offset - change.end
         return start, start + 1
+
+
+class Page(View):
+    """The view for a model that sees the page. `Page(text).text` is what the model reads.
+
+    It keeps line breaks, empty lines and tabs, parts glued words, and joins spaced letters.
+    """
+
+    _unusual = _UNUSUAL_ON_A_PAGE
+
+    def _plain(self, match: re.Match[str]) -> str:
+        found = match[0]
+        if match.lastgroup == "glued":
+            return " "
+        if match.lastgroup == "spaced":
+            return found.replace(" ", "")
+        if match.lastgroup != "blank":
+            return super()._plain(match)
+        if line_breaks := len(f"{found} ".splitlines()) - 1:
+            return "\n" * min(line_breaks, 2)
+        return "\t" if "\t" in found or COLUMN_GAP in found else " "
 
 
 def spelling_key(word: str) -> str:

@@ -1,0 +1,21 @@
+"""The model-written word lists in `lexicon/`: diagnoses, drugs, anatomy and ordinary words."""
+
+import re
+from importlib.resources import files
+
+_FOLDER = files(__package__).joinpath("lexicon")
+
+
+def entries_of(text: str) -> list[str]:
+    """Returns the entries of a list, which bars or line breaks separate."""
+    return re.split(r"[|\n]", text.strip())
+
+
+def list_names() -> list[str]:
+    """Returns the names of the word lists."""
+    return sorted(file.name.removesuffix(".txt") for file in _FOLDER.iterdir())
+
+
+def word_list(name: str) -> list[str]:
+    """Returns the entries of one word list."""
+    return entries_of(_FOLDER.joinpath(f"{name}.txt").read_text("utf-8"))
