@@ -64,8 +64,11 @@ def open_private(path: PathLike, flags: int) -> int:
 
 
 @contextmanager
-def staged_file(file: Path) -> Iterator[TextIO]:
-    """Yield a UTF-8 stream whose content, once whole, becomes `file`, or what it links to."""
+def staged_file(file: Path, private: bool = False) -> Iterator[TextIO]:
+    """Yield a UTF-8 stream whose content, once whole, becomes `file`, or what it links to.
+
+    With `private`, only the owner can read it, whoever could read the file that it replaces.
+    """
     if file.exists() and not file.is_file():  # A pipe or a device must not be replaced.
         with file.open("w", encoding="utf-8", newline="") as stream:
             yield stream
@@ -77,8 +80,9 @@ def staged_file(file: Path) -> Iterator[TextIO]:
         scratch.unlink(missing_ok=True)
         with open(scratch, "x", encoding="utf-8", newline="", opener=open_private) as stream:
             yield stream
-        with suppress(PermissionError):  # Some network drives have no modes.
-            scratch.chmod(stat.S_IMODE(final_mode))
+        if not private:
+            with suppress(PermissionError):  # Some network drives have no modes.
+                scratch.chmod(stat.S_IMODE(final_mode))
         scratch.replace(target)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
