@@ -14,13 +14,13 @@ from geistmed.data.document import Document, Entity
 
 # The chance of each change, for each place where it can be made.
 NAME_FOR_PATIENT = 0.4
-PARAGRAPH = 0.2
+PARAGRAPH = 0.3
 LINE_AFTER_NAME = 0.12
 DEPARTMENT = 0.15
 NO_SALUTATION = 0.1
 NO_PUNCTUATION = 0.1
 SYMBOL = 0.1
-TABLE = 0.2  # for a whole letter
+TABLE = 0.3  # for a whole letter
 
 _THE_PATIENT = re.compile(r"\b(?:[Dd](?:er|ie|em|en) Pat(?:ientin|ienten|ient|\.)|Er|Sie)(?= \w)")
 _SALUTATION = re.compile(r"\b(?:Herrn?|Frau|[HhFf]r\.?) \Z")
@@ -70,6 +70,7 @@ def _name_the_patient(pieces: Sequence[Piece], random: Random) -> Iterator[Piece
     """Writes a name for some of "die Patientin", which puts names amid the clinical prose."""
     names = [piece.text for piece in pieces if piece.label == "NAME_PATIENT"]
     surname = min(names, key=len, default="Muster")
+    first_name = draw("german_female", random)
     for piece in pieces:
         position = 0
         for phrase in () if piece.label else _THE_PATIENT.finditer(piece.text):
@@ -80,7 +81,7 @@ def _name_the_patient(pieces: Sequence[Piece], random: Random) -> Iterator[Piece
             salutation = random.choice(("Herr ", "Herrn ", "Frau ", "Frau ", "Hr. ", "Fr. ", ""))
             yield Piece(piece.text[position : phrase.start()] + salutation)
             is_bare = not salutation and random.random() < 0.5
-            yield Piece(draw("german_female", random) if is_bare else surname, "NAME_PATIENT")
+            yield Piece(first_name if is_bare else surname, "NAME_PATIENT")
             position = phrase.end()
         yield Piece(piece.text[position:], piece.label)
 
