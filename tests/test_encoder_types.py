@@ -56,7 +56,7 @@ RARE = {
     "xlm-roberta-xl": {},
     "xmod": {"default_language": "en_XX"},
 }
-QUICK = ("convbert", "deberta", "eurobert", "modernbert", "nystromformer")
+QUICK = ("convbert", "eurobert", "modernbert", "nystromformer")
 FP32_ONLY = ("deberta", "xmod")
 APPROXIMATING = {"num_landmarks": 4, "segment_means_seq_len": 32, "conv_kernel_size": 5}
 
@@ -95,7 +95,7 @@ def test_the_other_ways_of_training(kind, tmp_path, monkeypatch):
     geistmed.pretrain(geistmed.PretrainSettings(model, corpus, tmp_path / "adapted", steps=1))
 
 
-@pytest.mark.parametrize("kind", COMMON)
+@pytest.mark.parametrize("kind", quick_or_slow(COMMON))
 def test_a_padded_row_gets_what_the_stock_class_gives_it_alone(kind, tmp_path):
     fields = COMMON[kind] | {"initializer_range": 0.3}
     located = locate(tiny.save_source(tmp_path, kind, TAGGER, **fields))
@@ -132,3 +132,21 @@ def test_the_remedy_for_a_stock_nystromformer_works(tmp_path):
     model = tiny.save_source(tmp_path / "source", "nystromformer", **APPROXIMATING)
     converted = geistmed.convert(geistmed.ConvertSettings(model, tmp_path / "long", max_length=64))
     assert geistmed.Predictor(train(converted.out, "ner", tmp_path))(tiny.text(8)).text
+
+
+def test_a_stock_longformer_is_sent_to_convert_before_any_tracing(tmp_path, cli):
+    outcome = cli("export", source(tmp_path, "longformer"), tmp_path / "onnx", "--to", "onnx")
+    assert outcome.code
+    assert "geistmed convert" in outcome.stderr
+    assert "Tracing" not in outcome.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [*sorted(COMMON.keys() - {"longformer"}), "big_bird"])
+def test_an_export_to_onnx_works_or_fails_in_a_few_lines(kind, tmp_path, cli):
+    """An export is written only if it computes what the model does, on padded batches too."""
+    tags = {"id2label": {0: "O", 1: "B-X", 2: "I-X"}}
+    model = tiny.save_source(tmp_path / "source", kind, TAGGER, **(COMMON | RARE)[kind] | tags)
+    outcome = cli("export", model, tmp_path / "onnx", "--to", "onnx")
+    assert len((outcome.stdout + outcome.stderr).splitlines()) < 10
+    assert outcome.code == 0 or kind not in COMMON, outcome.stderr

@@ -194,9 +194,10 @@ def test_sigterm_leaves_no_scratch(run, name, monkeypatch):
 def test_sigterm_during_the_last_save_loses_nothing(run, name, monkeypatch):
     save = transformers.PreTrainedModel.save_pretrained
 
-    def disturbed(*arguments, **options):
-        signal.raise_signal(signal.SIGTERM)
-        save(*arguments, **options)
+    def disturbed(model, folder, **options):
+        if outputs.STAGING in Path(folder).parts:  # and not in a checkpoint
+            signal.raise_signal(signal.SIGTERM)
+        save(model, folder, **options)
 
     monkeypatch.setattr(transformers.PreTrainedModel, "save_pretrained", disturbed)
     assert run(name).code == 0
@@ -247,11 +248,11 @@ def test_the_checkpoint_before_a_truncated_one_serves(run, cli, monkeypatch):
         assert run("pretrain", *options).code == 0
     whole = Path("out/model.safetensors").read_bytes()
     assert mode("out/checkpoint-2/model.safetensors") == mode("out/checkpoint-2/config.json")
-    cut_short(Path("out/checkpoint-2/optimizer.pt"))
-    Path("out/checkpoint-1/notes.txt").write_text("mine")
+    cut_short(Path("out/checkpoint-3/model.safetensors"))
+    Path("out/checkpoint-2/notes.txt").write_text("mine")
     assert "The checkpoint before it" in run("pretrain", *options, "--resume").stderr
     assert Path("out/model.safetensors").read_bytes() == whole
-    assert list(Path("out").glob("checkpoint-*/*")) == [Path("out/checkpoint-1/notes.txt")]
+    assert list(Path("out").glob("checkpoint-*/*")) == [Path("out/checkpoint-2/notes.txt")]
 
 
 def test_truncated_weights_are_neither_pushed_nor_loaded(run, cli):

@@ -50,6 +50,9 @@ def write_card(folder: Path, history: History, text: str | None = None) -> None:
     """Write the history, the card and the plot. What the user wrote into the card stays."""
     text = text or render_card(history, Readme.read(folder))
     history.write(folder)
+    for name, content in history.inherited_files.items():
+        with staged_file(folder / name) as stream:
+            stream.buffer.write(content)
     with staged_file(folder / readme.FILE_NAME) as stream:
         stream.write(text)
     if step := plot.plotted_step(history):
@@ -79,8 +82,10 @@ def _metadata(history: History, usage: Usage) -> dict[str, Any]:
         **terms,
         base_model=history.base_model,
         base_model_relation=_relation(history),
-        library_name="geistmed" if history.runtime else "transformers",
-        pipeline_tag=usage.pipeline,
+        # For transformers, the Hub would offer a call of `pipeline` on its own.
+        library_name="geistmed" if history.runtime or history.task else "transformers",
+        pipeline_tag=usage.category,
+        inference=None if usage.runs_in_pipeline else False,
         tags=[tag for tag in tags if tag],
         datasets=list(dict.fromkeys(data.hub_id for data in trained_on if data.hub_id)) or None,
         model_name=(history.repo_id or history.model_class or usage.kind) if scores else None,

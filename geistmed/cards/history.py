@@ -14,6 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from geistmed.cards.legal import digest, legal_files
 from geistmed.cards.privacy import without_folders
 from geistmed.cards.readme import Readme
 from geistmed.data.locations import is_hub_id
@@ -129,6 +130,9 @@ class History:
     labels: list[str] = field(default_factory=list)
     example: Example | None = None
     benchmark: list[BenchmarkScore] = field(default_factory=list)
+    legal_files: dict[str, str] = field(default_factory=dict)  # the source's, with their digests
+    # Their contents, on the way from the source's folder to the new one. They are not stored here.
+    inherited_files: dict[str, bytes] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def steps_since_base_model(self) -> list[Step]:
@@ -195,7 +199,11 @@ class History:
             log.warning("%s Its licence and language are not carried over.", error)
         if parent := hub_id or history.repo_id:
             history.add_ancestor(Ancestor(parent, revision, len(history.steps)))
-        return replace(history, repo_id=None, files=[], labels=[], example=None, benchmark=[])
+        child = replace(history, repo_id=None, files=[], labels=[], example=None, benchmark=[])
+        contents = {name: (folder / name).read_bytes() for name in legal_files(folder)}
+        child.legal_files = {name: digest(content) for name, content in contents.items()}
+        child.inherited_files = contents
+        return child
 
     def adopt_terms(self, stated: dict[str, Any]) -> None:
         """Take the licence and language from a card's metadata, where people set and edit them."""
@@ -218,7 +226,9 @@ class History:
                 record.name = without_folders(record.name)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n"
+        stored = asdict(self)
+        del stored["inherited_files"]
+        return json.dumps(stored, indent=2, ensure_ascii=False) + "\n"
 
     def write(self, folder: Path) -> None:
         with staged_file(folder / FILE_NAME) as stream:

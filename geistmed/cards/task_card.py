@@ -14,9 +14,10 @@ class TaskCard:
         method: A paragraph on how the model works.
         pipeline: The Hub's name for what it does, if that does not follow from its head.
         standalone_code: Python that predicts with transformers alone. It may use `tokenizer`,
-            `model`, and `read(text)`, which returns a text's windows and their logits. The card
-            folds it away below its short code, which uses `geistmed.Predictor`.
-        standalone_note: How that code differs from `geistmed predict`.
+            `model`, and `read(*texts)`. That reads in geistmed's windows, and returns the words as
+            [first token, start, end], and the logits of each window, or of each token for a token
+            classifier. The card folds it away below its short code, which uses `Predictor`.
+        standalone_note: How that code differs from `geistmed predict`, if it does.
         printing_code: Python that prints the `document` that the `Predictor` has returned. It
             is run once on an invented sentence, and the card shows what it printed.
         scoring: How the scores are to be read.

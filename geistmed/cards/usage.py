@@ -88,11 +88,23 @@ class Usage:
         return stored if stored and stored.code == self.shown_code() else None
 
     @property
+    def runs_in_pipeline(self) -> bool:
+        """Whether transformers' `pipeline`, and so the Hub's widget, gives the model's answer.
+
+        For a task it does not: it cuts long texts, and knows no thresholds or ways of decoding.
+        """
+        is_plain = not (self.history.task or self.history.runtime)
+        return is_plain and self.head in ("ForMaskedLM", "")
+
+    @property
+    def category(self) -> str | None:
+        """Where the Hub lists the model. Outputs that only geistmed decodes belong nowhere."""
+        return None if self.history.task and not self.task_card.standalone_code else self.pipeline
+
+    @property
     def widget_text(self) -> str | None:
-        """The input of the Hub's widget, which takes one text, with the model's own mask token."""
-        if self.example and not self.needs_pair:
-            return self.example.text
-        return SENTENCE if self.history.task and not self.needs_pair else None
+        """The input of the Hub's widget, with the model's own mask token."""
+        return self.example.text if self.example and self.runs_in_pipeline else None
 
     def shown_code(self, name: str = PLACEHOLDER) -> str:
         """Return the card's short code. It is empty for a head that geistmed cannot decode."""

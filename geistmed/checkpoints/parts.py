@@ -9,6 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from geistmed.cards.legal import legal_files
 from geistmed.errors import GeistmedError
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
@@ -36,9 +37,9 @@ SIBLING = re.compile(r"^\s*from \.(\w+) import", re.MULTILINE)
 
 
 def model_files(folder: Path) -> list[str]:
-    """List a model's weights, tokenizer, code, adapter and task files, and check each of them."""
+    """List a model's weights, tokenizer, code, adapter, licences and task files, and check each."""
     names = ["config.json", *_weights_and_tokenizer(folder), *_modelling_code(folder)]
-    names += [name for name in (*OPTIONAL, "LICENSE") if (folder / name).is_file()]
+    names += [name for name in OPTIONAL if (folder / name).is_file()] + legal_files(folder)
     for name in names:
         check_whole(folder / name)
     for name in task_files(folder):

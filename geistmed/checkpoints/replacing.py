@@ -8,6 +8,7 @@ from pathlib import Path
 from geistmed.cards import plot, readme
 from geistmed.cards.card import read_card, render_card, write_card
 from geistmed.cards.history import FILE_NAME, BenchmarkScore, History
+from geistmed.cards.legal import digest, legal_files
 from geistmed.cards.readme import Readme
 from geistmed.checkpoints.parts import model_files
 from geistmed.errors import GeistmedError
@@ -64,12 +65,17 @@ def _files_of_geistmed(out: Path) -> set[str]:
         history = History.read(out)
     except (FileNotFoundError, GeistmedError):
         return set()
+    users_terms = {
+        name
+        for name in legal_files(out)
+        if digest((out / name).read_bytes()) != history.legal_files.get(name)
+    }
     if history.files:
-        return set(history.files)
+        return set(history.files) - users_terms
     # An early history lists no files, so they are derived from the model and its steps.
     names = {FILE_NAME, readme.FILE_NAME, "tokenizer.json", "tokenizer_config.json"}
     with suppress(GeistmedError):
-        names |= set(model_files(out)) - {"LICENSE"}
+        names |= set(model_files(out)) - users_terms
     if plot.plotted_step(history):
         names.add(plot.FILE_NAME)
     if history.steps and "search" in history.steps[-1].settings:

@@ -18,39 +18,64 @@ from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, is_tag, place_ent
 from geistmed.tasks.task import IGNORE, Metrics, Task, with_entities
 from geistmed.tasks.transitions import count_transitions, gaps_between, transition_scores
 
-STANDALONE_CODE = r"""import re
+STANDALONE_CODE = r"""
+TAGS = [tag.partition("-")[::2] for _, tag in sorted(model.config.id2label.items())]
+COUNTS = getattr(model.config, "entity_transitions", None) or {}
+BREAKS = set("\t\n\v\f\r\x85\u2028\u2029")
+
+
+def step_score(gap, before, after):
+    # How usual it was in training that one tag followed the other over such a gap.
+    (prefix, label), (next_prefix, next_label) = before, after
+    goes_on, is_same = next_prefix in "IEL", label == next_label
+    if goes_on and ("B", next_label) in TAGS and not (prefix in "BI" and is_same):
+        return -torch.inf
+    if not (label and COUNTS):
+        return 0.0
+    step = "same_entity" if goes_on else "same_label" if is_same else "other_label"
+    count = COUNTS[gap][step if next_label else "outside"]
+    return torch.tensor((count + 1) / (max(COUNTS[gap].values()) + 1)).log().item()
+
+
+STEPS = {
+    gap: torch.tensor([[step_score(gap, before, after) for after in TAGS] for before in TAGS])
+    for gap in ("nothing", "space", "line_break")
+}
 
 
 def predict(text):
-    windows, logits = read(text)
-    lengths = windows.attention_mask.sum(1).tolist()
+    words, logits = read(text)
+    if not words:
+        return []
+    # The likeliest sequence of tags (Viterbi), from each word's first token.
+    scores = torch.tensor([step_score("space", ("O", ""), tag) for tag in TAGS]).double()
+    scores, choices = scores + logits[words[0][0]], []
+    for (_, _, end), (token, start, _) in zip(words, words[1:]):
+        between = set(text[end:start])
+        gap = "line_break" if between & BREAKS else "space" if between else "nothing"
+        scores, choice = (scores[:, None] + STEPS[gap]).max(0)
+        scores += logits[token]
+        choices.append(choice)
+    path = [int(scores.argmax())]
+    for choice in reversed(choices):
+        path.append(int(choice[path[-1]]))
+
     entities, is_open = [], False
-    for word in re.finditer(r"[^\W_]([^\W_]|[\u0300-\u036f\xad])*|\S", text):
-        # A word's tag is that of its first piece, in the window that shows most around it.
-        seen = [
-            (min(place, length - place), row, place)
-            for row, length in enumerate(lengths)
-            if (place := windows.char_to_token(row, word.start())) is not None
-        ]
-        if seen:
-            _, row, place = max(seen)
-            tag = model.config.id2label[int(logits[row, place].argmax())]
-            prefix, _, label = tag.partition("-")
-            if prefix in "IEL" and is_open and entities[-1]["label"] == label:
-                entities[-1]["end"] = word.end()
-            elif label:
-                entities.append({"start": word.start(), "end": word.end(), "label": label})
-            is_open = prefix in "BI"
+    for (_, start, end), index in zip(words, reversed(path)):
+        prefix, label = TAGS[index]
+        if prefix in "IEL" and is_open and entities[-1]["label"] == label:
+            entities[-1]["end"] = end
+        elif label:
+            entities.append({"start": start, "end": end, "label": label})
+        is_open = prefix in "BI"
     return [{**entity, "text": text[entity["start"] : entity["end"]]} for entity in entities]
 
 
-print(predict("Frau Öztürk wurde am 12.03.2024 in Köln entlassen."))"""
+print(predict("Frau Öztürk wurde am 12.03.2024 in Köln entlassen."))""".lstrip()
 
 ENTITY_CARD = TaskCard(
     kind="named-entity recognizer",
     standalone_code=STANDALONE_CODE,
-    standalone_note="It cuts windows between words and picks the likeliest valid sequence of tags, "
-    "so it can differ from this code where the model is unsure.",
     printing_code="for entity in document.entities:\n"
     "    print(entity.label, entity.text, entity.attributes)",
     scoring=f"An entity counts if its span and its label are both right.\n{MICRO_AVERAGES}",

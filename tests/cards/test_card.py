@@ -14,7 +14,6 @@ from geistmed.cards.card import render_card, write_card
 from geistmed.cards.history import Ancestor, DataRecord, History, Step
 from geistmed.cards.markdown import plain
 from geistmed.cards.readme import Readme
-from geistmed.cards.usage import SENTENCE
 from tests import tiny
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -81,11 +80,11 @@ def test_a_whole_card():
         "base_model_relation": "finetune",
         "datasets": ["clinic/corpus"],
         "language": ["de"],
-        "library_name": "transformers",
+        "inference": False,
+        "library_name": "geistmed",
         "license": "mit",
         "pipeline_tag": "token-classification",
         "tags": ["geistmed", "longformer", "ner"],
-        "widget": [{"text": SENTENCE}],
     }
     prose = re.sub(r"```python.*?```|<!--.*?-->", "", card.text, flags=re.DOTALL)
     expected = (Path(__file__).parent / "expected_card.md").read_text("utf-8")

@@ -8,7 +8,7 @@ from huggingface_hub import metadata_load
 import geistmed
 from geistmed.cards.card import write_card
 from geistmed.cards.history import BenchmarkScore, Example, History
-from geistmed.cards.usage import SENTENCE, Usage
+from geistmed.cards.usage import Usage
 from geistmed.checkpoints.replacing import record_benchmark
 from geistmed.prediction.card_example import add_example
 from geistmed.tasks.ner import EntityTask
@@ -35,7 +35,6 @@ def test_a_taggers_card_shows_what_its_code_prints(tmp_path, capsys):
     assert output == capsys.readouterr().out
     assert "X Köln" in output
     assert "Its labels are X." in (out / "README.md").read_text("utf-8")
-    assert metadata_load(out / "README.md")["widget"] == [{"text": SENTENCE}]
     assert History.inherit(out, None, None).example is None
 
 

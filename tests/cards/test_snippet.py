@@ -39,24 +39,6 @@ def export(folder):
     return geistmed.export(geistmed.ExportSettings(folder, folder.with_name("stock"))).out
 
 
-def windows_of(names, *texts):
-    """Check that the windows leave nothing out, and run each alone. geistmed cuts other ones."""
-    windows, _ = names["read"](*texts)
-    assert len(windows.encodings) > 2
-    for part, text in enumerate(texts):
-        spans = [
-            span
-            for window in windows.encodings
-            for span, own in zip(window.offsets, window.sequence_ids, strict=True)
-            if own == part
-        ]
-        covered = {place for start, end in spans for place in range(start, end)}
-        assert all(place in covered or text[place].isspace() for place in range(len(text)))
-    rows = zip(windows.input_ids, windows.attention_mask.bool(), strict=True)
-    with torch.no_grad():
-        return torch.cat([names["model"](ids[real][None]).logits for ids, real in rows])
-
-
 def tagger(folder, kind):
     """A model that tags each piece by its first letters alone, so that its entities are known."""
     tags = ["O", "B-X", "I-X"]
@@ -97,11 +79,11 @@ def test_entities(tmp_path, kind):
 
 def test_the_code_reads_in_the_windows_that_the_model_was_trained_on(tmp_path):
     out = converted(tmp_path, "bert", SEQUENCE, id2label=LABELS)
-    assert run_snippet(out)["read"](LONG)[0].input_ids.shape[1] == 96
     history = History.read(out)
     history.steps.append(Step("finetune", {"task": "classify", "max_length": 40}, {}, 1.0))
     write_card(out, history)
-    assert run_snippet(out)["read"](LONG)[0].input_ids.shape[1] == 40
+    label, score = run_snippet(out)["predict"](LONG)
+    assert score == pytest.approx(geistmed.Predictor(out, max_length=40)(LONG).scores[label], 1e-3)
     assert "windows of 40 tokens" in (out / "README.md").read_text("utf-8")
 
 
@@ -109,13 +91,10 @@ def test_the_code_reads_in_the_windows_that_the_model_was_trained_on(tmp_path):
 def test_classify(tmp_path, family):
     out = converted(tmp_path, family, SEQUENCE, id2label=LABELS)
     names, predictor = run_snippet(out), geistmed.Predictor(out)
-    for text in (*tiny.SENTENCES, "Ein [SEP] und ein </s>."):
+    for text in (*tiny.SENTENCES, LONG, "Ein [SEP] und ein </s>."):
         label, score = names["predict"](text)
         expected = predictor(text)
         assert (label, score) == (expected.label, pytest.approx(expected.scores[label], abs=1e-4))
-    scores = windows_of(names, LONG).mean(0).softmax(-1)
-    expected = LABELS[int(scores.argmax())], pytest.approx(float(scores.max()), abs=1e-4)
-    assert names["predict"](LONG) == expected
 
 
 def test_multilabel(tmp_path):
@@ -123,14 +102,11 @@ def test_multilabel(tmp_path):
     fields = {"problem_type": "multi_label_classification", "label_thresholds": thresholds}
     out = converted(tmp_path, "bert", SEQUENCE, id2label=LABELS, **fields)
     names, predictor = run_snippet(out), geistmed.Predictor(out)
-    predicted = [predictor(text) for text in tiny.SENTENCES]
+    predicted = [predictor(text) for text in (*tiny.SENTENCES, LONG)]
     assert any(one.labels != tuple(x for x in "abcdef" if one.scores[x] > 0.5) for one in predicted)
     for one in predicted:
         expected = {label: one.scores[label] for label in one.labels}
         assert names["predict"](one.text) == pytest.approx(expected, abs=1e-4)
-    scores = dict(zip("abcdef", windows_of(names, LONG).amax(0).sigmoid().tolist(), strict=True))
-    expected = {label: score for label, score in scores.items() if score >= thresholds[label]}
-    assert names["predict"](LONG) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])
@@ -141,8 +117,6 @@ def test_pairs(tmp_path, family):
         label, score = names["predict"](*pair)
         expected = predictor(*pair)
         assert (label, score) == (expected.label, pytest.approx(expected.scores[label], abs=1e-4))
-    for pair in ((LONG, "Ja."), ("Ja.", LONG), (tiny.text(5), tiny.text(5, 1))):
-        windows_of(names, *pair)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])

@@ -26,7 +26,9 @@ def never(*_):
     [
         ("geistmed.finetuning.learners.job.compute_together", {}),  # the last validation
         ("geistmed.finetuning.learners.encoder.save_model", {"lora": True}),
-        ("geistmed.finetuning.runner.Runner.score", {"seeds": 2}),
+        pytest.param(
+            "geistmed.finetuning.runner.Runner.score", {"seeds": 2}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_fine_tuning_resumes_after_its_last_step(failing, settings, bert, tmp_path, monkeypatch):

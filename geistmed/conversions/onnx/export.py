@@ -49,6 +49,11 @@ def export_onnx(
 ) -> ExportResult:
     """Write a model's ONNX graph, with all else that prediction needs."""
     started, config = time.monotonic(), load_config(located)
+    if config.model_type == "longformer":
+        raise GeistmedError(
+            f"{located.name} is a stock Longformer, which torch cannot export to ONNX. Run "
+            "`geistmed convert` on it, and export the result, which computes the same."
+        )
     has_head = saved_head(config) not in ("AutoModel", "AutoModelForMaskedLM")
     task = find_task(config, located.name) if has_head else task_for(config)
     documents = list(_check_documents(settings, task)) if task and settings.int8 else []
@@ -128,7 +133,13 @@ def _difference(model: Any, session: Any, probes: list[Batch]) -> float:
     for batch in probes:
         expected = model(**batch)[0]
         arrays = {name: tensor.numpy() for name, tensor in batch.items()}
-        actual = torch.from_numpy(session.run(None, arrays)[0])
+        try:
+            actual = torch.from_numpy(session.run(None, arrays)[0])
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own
+            raise GeistmedError(
+                f"The graph of this '{model.config.model_type}' model fails at "
+                f"{batch['input_ids'].shape[1]} tokens, so nothing is written."
+            ) from error
         real = batch["attention_mask"].bool() if expected.ndim == 3 else slice(None)
         difference = float((actual - expected)[real].abs().max())
         if not difference <= TOLERANCE * max(float(expected[real].abs().max()), 1):

@@ -3,7 +3,8 @@
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -64,17 +65,18 @@ class Exported(nn.Module):
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Silence the exporter's messages about its own internals."""
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
+    """Silence the exporter's messages about its internals. On a failure, it prints the graph."""
+    disabled = logging.root.manager.disable
+    logging.disable()  # torch sets the levels of its many loggers itself
     try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stdout(StringIO()),
+            redirect_stderr(StringIO()),
+        ):
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        logging.disable(disabled)
 
 
 def trace(model: Any, example: dict[str, Tensor], output_name: str) -> Any:
