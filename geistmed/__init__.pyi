@@ -10,6 +10,9 @@ from .clinical.deidentification.anonymizer import Anonymizer as Anonymizer
 from .clinical.demo.run import DemoResult as DemoResult
 from .clinical.demo.run import DemoSettings as DemoSettings
 from .clinical.demo.run import run_demo as run_demo
+from .clinical.extraction.extract import ExtractResult as ExtractResult
+from .clinical.extraction.extract import ExtractSettings as ExtractSettings
+from .clinical.extraction.extract import extract as extract
 from .clinical.linking.link import LinkResult as LinkResult
 from .clinical.linking.link import LinkSettings as LinkSettings
 from .clinical.linking.link import link as link

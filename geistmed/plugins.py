@@ -37,6 +37,7 @@ BUILT_IN = {
     },
     # A file goes to the first format that recognises it.
     "formats": {
+        "study": "geistmed.data.readers.study:STUDY",
         "excel": "geistmed.data.readers.excel:EXCEL",
         "parquet": "geistmed.data.readers.arrow:PARQUET",
         "arrow": "geistmed.data.readers.arrow:ARROW",

@@ -19,6 +19,7 @@ MODULES = (
     "tokenization",
     "corpus",
     "anonymizing",
+    "extracting",
     "pretraining",
     "data",
     "finetuning",

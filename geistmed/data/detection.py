@@ -12,6 +12,7 @@ from geistmed.data.archives import is_archive, real_path
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.readers.jsonl import JSONL
+from geistmed.data.readers.study import study_files
 from geistmed.data.streams import open_bytes, suffix_of
 from geistmed.errors import GeistmedError
 
@@ -127,6 +128,7 @@ def data_files(
 
     # brat's two files are one document, which is read through its text.
     files = [file for file in files if not has_text_twin(file, ".ann")]
+    files = study_files(files)
     files = [file for file in files if not _NO_DATA.fullmatch(file.name)]
     candidates = [chosen] if chosen else _formats()
     suffixes = {suffix for candidate in candidates for suffix in candidate.suffixes}

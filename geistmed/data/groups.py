@@ -1,7 +1,6 @@
 """Which patient a document belongs to, and tables that have rows for each patient."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +22,7 @@ def _without_zeros(value: Any) -> str:
     return (name.lstrip("0") or "0") if name.isdecimal() else name
 
 
-def _group_name(value: Any) -> str:
+def group_name(value: Any) -> str:
     """Spell a patient's id in one way. pandas writes `7` as `7.0` if its column has a gap."""
     return _without_zeros(re.sub(r"\A(\d+)[.,]0\Z", r"\1", as_string(value).strip()))
 
@@ -41,7 +40,7 @@ def group_as_written(document: Document, column: str) -> str:
 
 def group_of(document: Document, column: str) -> str:
     """Return a document's patient, in a spelling that is the same in every table."""
-    return _group_name(group_as_written(document, column))
+    return group_name(group_as_written(document, column))
 
 
 def _file_records(file: Path, column: str) -> Iterator[tuple[str, Any]]:
@@ -62,7 +61,7 @@ def _file_records(file: Path, column: str) -> Iterator[tuple[str, Any]]:
     for number, row in rows:
         if any(map(str.strip, row[len(header) :])):
             raise GeistmedError(f"{file}, line {number}: there are more cells than columns.")
-        if any(map(str.strip, row)):
+        if any(map(str.strip, row)) and row != header:  # Joined files repeat their header.
             yield f"{file}, line {number}", dict(zip(names, row, strict=False))
 
 
@@ -74,17 +73,19 @@ def _records(data: Data, column: str) -> Iterator[tuple[str, Any]]:
             yield from _file_records(file, column)
 
 
-def read_by_group(data: Data, column: str) -> dict[str, list[dict[str, str]]]:
-    """Return for each patient the filled cells of their rows, each as `{column: value}`."""
-    cells: dict[str, list[dict[str, str]]] = defaultdict(list)
+def cells_by_group(data: Data, column: str) -> Iterator[tuple[str, str, list[tuple[str, str]]]]:
+    """Yield each row's place, its patient, and the heading and value of its other filled cells."""
     for origin, record in _records(data, column):
         if isinstance(record, GeistmedError):
             raise record
         keys = record if isinstance(record, dict) else ()
         group_key = next((key for key in keys if fold(key) == fold(column)), None)
-        if group_key is None or not (patient := _group_name(record.pop(group_key))):
+        if group_key is None or not (patient := group_name(record.pop(group_key))):
             raise GeistmedError(f"{origin} has nothing in the column '{column}'. Complete it.")
-        for key, cell in record.items():
-            values = map(as_string, cell if isinstance(cell, list) else [cell])
-            cells[patient] += [{key: value} for value in values if value.strip()]
-    return dict(cells)
+        cells = [
+            (key, value)
+            for key, cell in record.items()
+            for value in map(as_string, cell if isinstance(cell, list) else [cell])
+            if value.strip()
+        ]
+        yield origin, patient, cells

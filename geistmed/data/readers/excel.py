@@ -4,7 +4,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -35,42 +35,28 @@ def _shown(cell: Any) -> str:
     return as_string(value)
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
+def rows_of(sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # some programs write wrong ones, which would cut the table short
     return ([_shown(cell) for cell in row] for row in sheet.iter_rows())
 
 
 def _size(sheet: Any) -> int:
     """Count the characters in the first rows of a sheet."""
-    return sum(len(cell) for row in islice(_rows(sheet), SAMPLE_ROWS) for cell in row)
+    return sum(len(cell) for row in islice(rows_of(sheet), SAMPLE_ROWS) for cell in row)
 
 
-def _load(file: Path) -> tuple[str, list[list[str]]]:
-    """Return the name and the rows of the visible sheet that has the most text."""
+@contextmanager
+def open_workbook(file: Path) -> Iterator[Any]:
+    """Yield a workbook to read. Any failure while it is open is reported as the file's."""
     from openpyxl import load_workbook
 
-    with open_bytes(file) as stream:
-        data = io.BytesIO(stream.read())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles and validation rules, which we do not read
-        with closing(load_workbook(data, read_only=True, data_only=True)) as book:
-            visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            sizes = {sheet: _size(sheet) for sheet in visible}
-            sheet = max(visible, key=lambda sheet: sizes[sheet])
-            if unread := [other.title for other in visible if sizes[other] and other is not sheet]:
-                log.warning(
-                    "%s: only the sheet '%s' is read, and not '%s'. Save each sheet as a file.",
-                    file,
-                    sheet.title,
-                    "' or '".join(unread),
-                )
-            return sheet.title, list(_rows(sheet))
-
-
-def read_sheet(file: Path) -> tuple[str, list[list[str]]]:
-    """Return the name and the rows of a workbook's main sheet, with every cell as a string."""
     try:
-        return _load(file)
+        with open_bytes(file) as stream:
+            data = io.BytesIO(stream.read())
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about styles and rules, which we do not read
+            with closing(load_workbook(data, read_only=True, data_only=True)) as book:
+                yield book
     except (GeistmedError, PermissionError):
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
@@ -80,11 +66,31 @@ def read_sheet(file: Path) -> tuple[str, list[list[str]]]:
         ) from error
 
 
+def read_sheet(file: Path) -> tuple[str, list[list[str]]]:
+    """Return the name and the rows of the visible sheet that has the most text, all as strings."""
+    with open_workbook(file) as book:
+        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+        sizes = {sheet: _size(sheet) for sheet in visible}
+        sheet = max(visible, key=lambda sheet: sizes[sheet])
+        if unread := [other.title for other in visible if sizes[other] and other is not sheet]:
+            log.warning(
+                "%s: only the sheet '%s' is read, and not '%s'. Save each sheet as a file.",
+                file,
+                sheet.title,
+                "' or '".join(unread),
+            )
+        return sheet.title, list(rows_of(sheet))
+
+
+def whole_rows(rows: list[list[str]]) -> Iterator[tuple[int, list[str]]]:
+    """Number a sheet's rows, make them equally long, and join texts that take several cells."""
+    width = max(map(len, rows), default=0)
+    return enumerate(join_continued([row + [""] * (width - len(row)) for row in rows]), 1)
+
+
 def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     title, rows = read_sheet(file)
-    width = max(map(len, rows), default=0)
-    padded = join_continued([row + [""] * (width - len(row)) for row in rows])
-    return read_table(enumerate(padded, 1), settings, annotation, f"{file}, sheet '{title}'", "row")
+    return read_table(whole_rows(rows), settings, annotation, f"{file}, sheet '{title}'", "row")
 
 
 EXCEL = Format(read=_read, suffixes=(".xlsx", ".xlsm"), writer=WRITER)

@@ -5,8 +5,11 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime
+from itertools import chain, count, islice
 from typing import IO, Any, TextIO
 
 from geistmed.data.document import Document
@@ -20,6 +23,7 @@ MAX_CELL, MAX_ROWS = 32_767, 1_048_576
 # What XML cannot hold or would change, and an underscore that would read as such an escape.
 _ESCAPED = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _CONTINUED = re.compile(r"(.*) \(continued \d+\)", re.DOTALL)
+_SHOWN_CHARACTERS: dict[Cell, int] = {"document": 20, "text": 40, "name": 40, "evidence": 80}
 _NO_DATE = datetime(1980, 1, 1)  # so that the same documents always give the same bytes
 
 
@@ -38,6 +42,10 @@ def _pieces(text: str) -> list[str]:
         return [text]
     middle = len(text) // 2
     return _pieces(text[:middle]) + _pieces(text[middle:])
+
+
+def cells_needed(text: str) -> int:
+    return len(_pieces(text))
 
 
 def _split_rows(table: Table) -> Iterator[list[Cell]]:
@@ -77,17 +85,17 @@ class _UndatedArchive(zipfile.ZipFile):
         super().writestr(zipfile.ZipInfo(zinfo_or_arcname), data, zipfile.ZIP_DEFLATED)
 
 
-def _save(book: Any, sheet_xml: IO[bytes], stream: IO[bytes]) -> None:
-    """Saves a workbook whose one sheet has been written to `sheet_xml`."""
+def _save(book: Any, xml_of: Mapping[str, IO[bytes]], stream: IO[bytes]) -> None:
+    """Saves a workbook whose sheets have been written to the files that their titles name."""
     from openpyxl.writer.excel import ExcelWriter
 
     class FromOpenFile(ExcelWriter):
         def write_worksheet(self, sheet: Any) -> None:
-            member = zipfile.ZipInfo(sheet.path.removeprefix("/"))
-            member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, sheet_xml.tell()
-            sheet_xml.seek(0)
+            member, xml = zipfile.ZipInfo(sheet.path.removeprefix("/")), xml_of[sheet.title]
+            member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, xml.tell()
+            xml.seek(0)
             with archive.open(member, "w") as target:
-                shutil.copyfileobj(sheet_xml, target)
+                shutil.copyfileobj(xml, target)
             self.manifest.append(sheet)
 
     book.properties.created = book.properties.modified = _NO_DATE
@@ -95,14 +103,10 @@ def _save(book: Any, sheet_xml: IO[bytes], stream: IO[bytes]) -> None:
         FromOpenFile(book, archive).write_data()
 
 
-def _write(documents: Iterable[Document], stream: TextIO, settings: WriteSettings) -> None:
-    from openpyxl import Workbook
+def _fill(sheet: Any, header: list[Cell], rows: Iterable[list[Cell]], xml: IO[bytes]) -> None:
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils import get_column_letter
     from openpyxl.worksheet._writer import WorksheetWriter
-
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet(settings.rows)
-    sheet.freeze_panes = "A2"
 
     def sheet_cell(value: Cell) -> Any:
         if not isinstance(value, str) or not value:
@@ -111,23 +115,48 @@ def _write(documents: Iterable[Document], stream: TextIO, settings: WriteSetting
         cell.data_type, cell.number_format = "s", "@"  # also after someone has edited it
         return cell
 
-    with (
-        table_of(documents, settings, width=lambda text: len(_pieces(text))) as table,
-        tempfile.TemporaryFile() as sheet_xml,
-    ):
-        # Left alone, openpyxl puts the sheet into a named file, which a kill would leave behind.
-        sheet._writer = WorksheetWriter(sheet, sheet_xml)
-        sheet._writer.write_top()
-        try:
-            for number, row in enumerate(_split_rows(table), 1):
-                if number > MAX_ROWS:
-                    raise GeistmedError(
-                        f"A sheet of Excel holds {MAX_ROWS:,} rows. Write csv or jsonl."
-                    )
-                sheet.append(list(map(sheet_cell, row)))
-        finally:
-            sheet.close()
-        _save(book, sheet_xml, stream.buffer)
+    sheet.freeze_panes = "A2"
+    for number, name in enumerate(header, 1):
+        if name in _SHOWN_CHARACTERS:
+            sheet.column_dimensions[get_column_letter(number)].width = _SHOWN_CHARACTERS[name]
+    # Left alone, openpyxl puts the sheet into a named file, which a kill would leave behind.
+    sheet._writer = WorksheetWriter(sheet, xml)
+    sheet._writer.write_top()
+    try:
+        for row in chain([header], rows):
+            sheet.append(list(map(sheet_cell, row)))
+    finally:
+        sheet.close()
+
+
+def write_workbook(tables: Mapping[str, Table], stream: TextIO) -> None:
+    """Writes a sheet for each table. One with too many rows goes on in `NAME 2`, and so on."""
+    from openpyxl import Workbook
+
+    book, xml_of = Workbook(write_only=True), dict[str, IO[bytes]]()
+    with ExitStack() as files:
+        for name, table in tables.items():
+            rows = _split_rows(table)
+            header, first = next(rows), list(islice(rows, 1))
+            for title in chain([name], (f"{name} {number}" for number in count(2))):
+                xml_of[title] = files.enter_context(tempfile.TemporaryFile())
+                fitting = chain(first, islice(rows, MAX_ROWS - 2))
+                _fill(book.create_sheet(title), header, fitting, xml_of[title])
+                if not (first := list(islice(rows, 1))):
+                    break
+        _save(book, xml_of, stream.buffer)
+
+
+def _for_one_sheet(rows: Iterator[list[Cell]]) -> Iterator[list[Cell]]:
+    """Documents are read back from one sheet only."""
+    yield from islice(rows, MAX_ROWS - 1)
+    if next(rows, None):
+        raise GeistmedError(f"A sheet of Excel holds {MAX_ROWS:,} rows. Write csv or jsonl.")
+
+
+def _write(documents: Iterable[Document], stream: TextIO, settings: WriteSettings) -> None:
+    with table_of(documents, settings, width=cells_needed) as table:
+        write_workbook({settings.rows: replace(table, rows=_for_one_sheet(table.rows))}, stream)
 
 
 WRITER = Writer(write=_write, suffixes=(".xlsx",), is_table=True)

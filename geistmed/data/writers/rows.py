@@ -32,7 +32,7 @@ _ENTITY_ORDER = (
 _ALWAYS = {"documents": "id text", "entities": "id text label start end score code"}
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
@@ -40,8 +40,8 @@ def _document_rows(documents: Iterable[Document]) -> Iterator[Cells]:
     for document in documents:
         fields = document.to_dict()
         meta = meta_columns(fields.pop("meta", {}))
-        cells: Cells = {(_FIXED, name): _as_text(value) for name, value in fields.items()}
-        yield cells | {("meta", name): _as_text(value) for name, value in meta.items()}
+        cells: Cells = {(_FIXED, name): as_text(value) for name, value in fields.items()}
+        yield cells | {("meta", name): as_text(value) for name, value in meta.items()}
 
 
 def _entity_rows_of(document: Document) -> Iterator[Cells]:
@@ -50,16 +50,16 @@ def _entity_rows_of(document: Document) -> Iterator[Cells]:
     tails: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for relation in sorted(document.relations, key=lambda relation: entities[relation.tail]):
         tails[relation.head][relation.label].append(entities[relation.tail].text)
-    meta: Cells = {("meta", name): _as_text(value) for name, value in document.meta.items()}
+    meta: Cells = {("meta", name): as_text(value) for name, value in document.meta.items()}
     for index, entity in enumerate(entities):
         fields = {"id": document.id, **entity.to_dict(), "code_name": entity.code_name}
         fields.pop("candidates", None)
         cells = dict(meta)
         for name, value in fields.pop("attributes", {}).items():
-            cells["attribute", name] = _as_text(value)
+            cells["attribute", name] = as_text(value)
         for name, value in fields.items():
             if value is not None:
-                cells[_FIXED, name] = value if isinstance(value, int | float) else _as_text(value)
+                cells[_FIXED, name] = value if isinstance(value, int | float) else as_text(value)
         for label, texts in tails[index].items():
             cells["relation", label] = SEVERAL.join(texts)
         yield cells

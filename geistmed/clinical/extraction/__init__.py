@@ -1,0 +1,1 @@
+"""From letters to the tables of a study: `extract`."""
