@@ -9,7 +9,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from geistmed.errors import GeistmedError
-from geistmed.outputs import JOURNAL, PARTIAL, STAGING, PathLike, clear_staging, hidden_beside
+from geistmed.outputs import (
+    JOURNAL,
+    PARTIAL,
+    STAGING,
+    PathLike,
+    clear_staging,
+    hidden_beside,
+    require_replaceable,
+)
 from geistmed.processes import process_rank
 
 LOCK = ".geistmed-lock"
@@ -66,6 +74,7 @@ def claim_file(out: PathLike, inputs: Iterable[PathLike] = (), endings: Sequence
         raise GeistmedError(f"{file} needs the ending {' or '.join(filter(None, endings))}.")
     _clear_stale_scratch(file.resolve().parent)
     _lock(file, hidden_beside(file, LOCK))
+    require_replaceable([file])
     return file
 
 
@@ -102,15 +111,20 @@ def _lock(out: Path, file: Path) -> None:
     present = missing[-1].parent if missing else file.parent
     if not present.is_dir():
         raise GeistmedError(f"{present} is a file, not a folder. Choose another output path.")
+    unwritable = GeistmedError(f"{present} is not writable. Choose another output path.")
     if not os.access(present, os.W_OK):
-        raise GeistmedError(f"{present} is not writable. Choose another output path.")
+        raise unwritable
     if process_rank() != 0:
         return
     stack = _held.get()
     stack.callback(_remove_empty, missing)
-    file.parent.mkdir(parents=True, exist_ok=True)
     try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if not file.exists():
+            file.touch()  # On Windows, filelock can take a lack of rights for another run's lock.
         stack.enter_context(FileLock(file, timeout=0))
+    except PermissionError:  # On Windows, `os.access` does not look at a folder's rights.
+        raise unwritable from None
     except Timeout:
         raise GeistmedError(
             f"Another geistmed run is writing {out}. Wait for it, or choose another output path."

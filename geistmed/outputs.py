@@ -2,6 +2,9 @@
 
 Scratch may hold patients' text, so only its owner can read it. Its names are fixed, so that a
 later run can clear away what a killed one has left.
+
+Windows ignores a file's mode. A file has the rights of the folder that it was made in, and keeps
+them when it is moved. So there, scratch has the rights that its result is to have.
 """
 
 import errno
@@ -10,7 +13,9 @@ import logging
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator
+import tempfile
+import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -27,6 +32,10 @@ PARTIAL = ".partial"  # ends the name of a file that is being written
 STAGING = ".geistmed-staging"  # holds the new files of a folder that is being written
 JOURNAL = ".geistmed-unfinished"  # holds the results that a resumed run goes on from
 _NEW_FILES, _MOVE_LIST = "new", "moving.json"  # inside STAGING
+ON_WINDOWS = os.name == "nt"
+# On Windows, a file that any program has open cannot be moved, and a virus scanner opens new ones.
+_SECONDS_BETWEEN_TRIES = (0.1, 0.4, 1.5)
+_CLOSE_IT = "Close any program that has it open, and check that you may change it."
 
 
 def cache_folder() -> Path:
@@ -38,7 +47,8 @@ def cache_folder() -> Path:
 
 def write_failure(path: Path, error: Exception) -> GeistmedError:
     reason = " ".join(str(error).split())[:200]
-    return GeistmedError(f"{path} could not be written ({reason}). Check the free disk space.")
+    remedy = _CLOSE_IT if isinstance(error, PermissionError) else "Check the free disk space."
+    return GeistmedError(f"{path} could not be written ({reason}). {remedy}")
 
 
 @contextmanager
@@ -50,6 +60,50 @@ def writing(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise write_failure(path, error) from error
+
+
+@contextmanager
+def _naming_the_full_disk(out: Path, scratch_folder: Path) -> Iterator[None]:
+    """A failed write does not name its file, which may be one in the temporary folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        if error.errno == errno.EFBIG or not _has_room(scratch_folder):
+            raise write_failure(out, error) from error
+        raise GeistmedError(
+            f"The temporary folder {tempfile.gettempdir()} seems to be full ({error.strerror}). "
+            "Free some space there, or set the environment variable TMPDIR to another folder."
+        ) from error
+
+
+def _has_room(folder: Path) -> bool:
+    """Try a write, since a quota does not show in a disk's free space."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            probe.write(os.urandom(2**20))  # zeros might be compressed
+    except OSError:
+        return False
+    return True
+
+
+def require_replaceable(files: Iterable[Path]) -> None:
+    """Refuse a file that Windows would not replace: a read-only one, or a table open in Excel."""
+    for file in filter(Path.is_file, files) if ON_WINDOWS else ():
+        try:
+            file.open("r+b").close()
+        except PermissionError:
+            raise GeistmedError(f"{file} cannot be replaced. {_CLOSE_IT}") from None
+
+
+def _move(source: Path, target: Path) -> None:
+    for seconds in _SECONDS_BETWEEN_TRIES if ON_WINDOWS else ():
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(seconds)
+    source.replace(target)
 
 
 def hidden_beside(file: Path, ending: str) -> Path:
@@ -77,19 +131,30 @@ def staged_file(file: Path, private: bool = False) -> Iterator[TextIO]:
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         final_mode = target.stat().st_mode if target.exists() else _usual_mode(scratch)
-        scratch.unlink(missing_ok=True)
-        with open(scratch, "x", encoding="utf-8", newline="", opener=open_private) as stream:
+        with _naming_the_full_disk(file, target.parent), _open_scratch(scratch, private) as stream:
             yield stream
         if not private:
             with suppress(PermissionError):  # Some network drives have no modes.
                 scratch.chmod(stat.S_IMODE(final_mode))
-        scratch.replace(target)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise write_failure(file, error) from error
-        raise
+        try:
+            _move(scratch, target)
+        except PermissionError:  # Hours of work must not be lost to a look at the old result.
+            kept = scratch.rename(_free_name(target.with_name(f"{target.stem}.new"), target.suffix))
+            raise GeistmedError(
+                f"{file} cannot be replaced, so the result is in {kept}. {_CLOSE_IT}"
+            ) from None
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _open_scratch(scratch: Path, private: bool) -> TextIO:
+    scratch.unlink(missing_ok=True)
+    if not (private and ON_WINDOWS):
+        return open(scratch, "x", encoding="utf-8", newline="", opener=open_private)
+    with tempfile.TemporaryDirectory(dir=scratch.parent) as owners_folder:
+        (empty := Path(owners_folder, "empty")).touch()
+        _move(empty, scratch)
+    return open(scratch, "r+", encoding="utf-8", newline="")
 
 
 def _usual_mode(probe: Path) -> int:
@@ -107,11 +172,13 @@ def staged_folder(folder: Path, recorded: Collection[str]) -> Iterator[Path]:
     """
     staging = folder / STAGING
     clear_staging(folder)
+    require_replaceable(folder / name for name in recorded)
     try:
         with writing(folder):
-            staging.mkdir(0o700, parents=True)
+            staging.mkdir(0o777 if ON_WINDOWS else 0o700, parents=True)
             (staging / _NEW_FILES).mkdir()
-            yield staging / _NEW_FILES
+            with _naming_the_full_disk(folder, staging):
+                yield staging / _NEW_FILES
             with holding_signals():
                 _move_in(staging / _NEW_FILES, folder, recorded)
     finally:
@@ -149,7 +216,7 @@ def _move_in(scratch: Path, folder: Path, recorded: Collection[str]) -> None:
     remove_files(folder, set(recorded) - {"geistmed.json"})
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (scratch / name).replace(folder / name)
+        _move(scratch / name, folder / name)
 
 
 def file_names(folder: Path) -> list[str]:
@@ -170,9 +237,13 @@ def remove_files(folder: Path, names: Collection[str]) -> None:
 
 def set_aside(path: Path) -> None:
     """Give a user's file that is in the way a free name ending in `.old`."""
-    names = (path.with_name(f"{path.name}.old{number or ''}") for number in count())
-    renamed = path.rename(next(name for name in names if not os.path.lexists(name)))
+    renamed = path.rename(_free_name(path.with_name(f"{path.name}.old")))
     log.warning("%s is not geistmed's, and was in the way. It is now %s.", path, renamed.name)
+
+
+def _free_name(start: Path, ending: str = "") -> Path:
+    names = (Path(f"{start}{number or ''}{ending}") for number in count())
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def level_modes(folder: Path) -> None:

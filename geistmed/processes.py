@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-# A scheduler sends SIGTERM, and a terminal that is closed sends SIGHUP, which Windows lacks.
-TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# A scheduler sends SIGTERM, and a terminal that is closed sends SIGHUP. Windows has Ctrl-Break.
+TERMINATING = [
+    getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
+]
 
 _received: list[int] = []
 

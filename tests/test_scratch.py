@@ -1,12 +1,12 @@
 """Scratch can hold patients' text, so it is private, and it does not outlast its run for long."""
 
 import os
-import pty
 import shutil
 import signal
 import stat
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,8 @@ import pytest
 from geistmed.claims import claim_file, claim_folder, claiming
 from geistmed.outputs import file_names, staged_file, staged_folder
 from geistmed.processes import holding_signals, stop_is_asked, unwinding_on_sigterm
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="Windows has no modes and no SIGHUP")
 
 STORED = Path(__file__).parent / "stored" / "1"
 KILLED_WHILE_WRITING = """
@@ -48,10 +50,9 @@ with processes.holding_signals():
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
-    umask, handler = os.umask(0o002), signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    umask = os.umask(0o002)
     yield
     os.umask(umask)
-    signal.signal(signal.SIGHUP, handler)
 
 
 def modes(folder):
@@ -63,6 +64,13 @@ def test_a_file_is_private_until_it_is_whole():
         with staged_file(Path("out.jsonl")):
             assert modes(".")[0] == 0o600
         assert modes(".") == [0o664]
+
+
+def test_a_private_file_stays_so_though_it_replaces_an_open_one():
+    Path("found.jsonl").touch(0o664)
+    with staged_file(Path("found.jsonl"), private=True) as stream:
+        stream.write("Frau Quandel")
+    assert modes(".") == [0o600]
 
 
 def test_a_folders_files_are_private_until_all_are_whole():
@@ -94,7 +102,7 @@ def test_a_closed_terminal_ends_a_run_in_order():
 
 
 def test_a_message_to_a_closed_terminal_does_not_end_the_work_that_is_being_saved():
-    terminal, device = pty.openpty()
+    terminal, device = os.openpty()
     process = subprocess.Popen([sys.executable, "-c", SAVING_AFTER_A_SIGNAL], stdout=device)
     os.close(device)  # or the read would wait for ever on a process that has failed
     assert os.read(terminal, 100).startswith(b"started")
@@ -122,3 +130,20 @@ def test_predicting_with_onnx_writes_nothing_but_its_output(tmp_path):
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
     assert "scores" in Path("out.jsonl").read_text()
     assert list(home.iterdir()) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("out", ["out.csv", "out.xlsx", "out --out-format cas"])
+@pytest.mark.parametrize("outputs_disk_is_full", [False, True])
+def test_the_disk_that_is_full_is_named(cli, monkeypatch, out, outputs_disk_is_full):
+    make = tempfile.TemporaryFile
+
+    def temporary_file(dir=None):
+        return make(dir=dir) if dir and not outputs_disk_is_full else open("/dev/full", "w+b")
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", temporary_file)
+    Path("letter.txt").write_text("Die Lunge ist frei. " * 1000)
+    message = cli("inspect", "letter.txt", "--out", *out.split()).stderr
+    assert ("could not be written" in message) == outputs_disk_is_full
+    assert (f"temporary folder {tempfile.gettempdir()}" in message) != outputs_disk_is_full
+    assert os.listdir() == ["letter.txt"]

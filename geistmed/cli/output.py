@@ -1,6 +1,7 @@
 """Results go to stdout; progress and warnings go to stderr. Users' text is never markup."""
 
 import dataclasses
+import io
 import json
 import logging
 import os
@@ -130,11 +131,20 @@ def _hide_bars(transformers_logging: Any) -> None:
     )
 
 
+def _print_any_character() -> None:
+    """Write files and pipes in UTF-8. Windows would use cp1252, which has no `≥` and no `ş`."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show the library's notices and progress for as long as a command runs."""
     log, handler = logging.getLogger("geistmed"), _NoticeHandler()
     level = log.level
+    _print_any_character()
     wrapt.register_post_import_hook(_hide_bars, "transformers.utils.logging")
     if process_rank() == 0:
         progress.display = _terminal_bar if sys.stderr.isatty() else _log_lines

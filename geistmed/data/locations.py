@@ -233,7 +233,7 @@ def _files_at(given: str) -> list[Path]:
         files.update(files_below(folder))
     if not files:
         raise GeistmedError(f"{given} is empty: it holds no files.")
-    return sorted(files)
+    return sorted(files, key=lambda file: file.parts)  # Windows would sort without regard to case
 
 
 def source_files(data: Data) -> list[Path]:

@@ -54,7 +54,7 @@ def is_larger(file: Path, size: int) -> bool:
 
 
 @lru_cache(maxsize=2)  # several formats look at the same file in turn
-def _encoding(file: Path, version: tuple[int, int]) -> str:
+def _encoding(file: Path, version: tuple[int, ...]) -> str:
     """Ask chardet for the encoding, at the place where the file first leaves ASCII."""
     with open_bytes(file) as stream:
         sample = stream.read(HEAD_BYTES)
@@ -75,7 +75,8 @@ def head(file: Path) -> str:
 def open_text(file: Path, newline: str | None = None, keep_bom: bool = False) -> Iterator[TextIO]:
     """Open a file as text in its own encoding. Bytes that do not fit are named with their line."""
     status = file.stat()
-    encoding = _encoding(file.absolute(), (status.st_ctime_ns, status.st_size))
+    # On Windows, `st_ctime` is when the file was made.
+    encoding = _encoding(file.absolute(), (status.st_ctime_ns, status.st_mtime_ns, status.st_size))
     if encoding.lower().startswith("utf-8"):
         encoding = "utf-8" if keep_bom else "utf-8-sig"
     try:

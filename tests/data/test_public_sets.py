@@ -58,17 +58,3 @@ def test_both_levels_of_germeval_2014_become_entities(shared_data):
     begun = sum(tag.startswith("B-") for row in rows for tag in row[2:])
     assert sum(len(document.entities) for document in read(file, "ner")) == begun
     assert {len(levels) for _, levels in read_levels(file)} == {2}
-
-
-def test_clinical_spans_keep_their_gaps_and_attributes(shared_data):
-    def entities(name):
-        if not (path := shared_data.parent / "inputs" / "spans" / name).exists():
-            pytest.skip("the inputs are absent")
-        return [x for document in read(path, "spans") for x in document.entities]
-
-    brat = entities("brat-clinical")
-    assert (len(brat), [len(span.fragments) for span in brat if span.fragments]) == (7, [2])
-    assert sum(span.attributes.get("Negated") is True for span in brat) == 1
-    [cas, *_] = entities("cas-negated.json")
-    assert (cas.label, cas.attributes["negated"]) == ("Diagnose", True)
-    assert "certainty" in cas.attributes

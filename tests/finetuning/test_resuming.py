@@ -28,9 +28,6 @@ def _small_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(resuming, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.chdir(tmp_path)
     write_data(TEXTS)
-    earlier = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
-    yield
-    signal.signal(signal.SIGHUP, earlier)
 
 
 def write_data(texts):
@@ -66,7 +63,7 @@ def content(path):
     ("task", "options", "number"),
     [
         ("ner", "--out-format jsonl", signal.SIGINT),
-        ("ner", "--out-format brat", signal.SIGHUP),
+        ("ner", "--out-format brat", getattr(signal, "SIGHUP", signal.SIGTERM)),
         ("ner", "--out-format excel --rows entities", signal.SIGTERM),
         ("ner", "--out-format cas", signal.SIGTERM),
         ("ner", "--out-format label-studio --threshold 0.5", signal.SIGTERM),
