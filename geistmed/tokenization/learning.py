@@ -4,17 +4,21 @@ import logging
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from geistmed.cards.history import DataRecord
 from geistmed.data.corpora import corpus_paths, corpus_sources, read_all
+from geistmed.data.detection import detect_format
 from geistmed.data.document import Document, fingerprint
 from geistmed.data.groups import group_of
 from geistmed.data.locations import Data
+from geistmed.data.readers import text as plain_text
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
+from geistmed.data.streams import suffix_of
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.tokenization.counts import (
@@ -54,6 +58,7 @@ class LearningCorpus:
         require_positive(**settings.thresholds)
         self._sources, self._settings = corpus_sources(corpus), settings
         self._holders = "documents"  # what `min_word_count` has counted, for messages
+        self._remedy = "Give more documents."
         self.paths = corpus_paths(corpus)
 
     def count(self, backend: Tokenizer) -> WordCounts:
@@ -62,7 +67,7 @@ class LearningCorpus:
         if all(len(word) == 1 for word in counts.words):
             raise GeistmedError(
                 f"No word of the corpus is shared by {self.enough_holders}, so there is nothing to "
-                "learn from. Give more documents. A lower --min-word-count can let names into the "
+                f"learn from. {self._remedy} A lower --min-word-count can let names into the "
                 "vocabulary."
             )
         return counts
@@ -75,11 +80,11 @@ class LearningCorpus:
     def warn_if_short(self, learned: int, wanted: int) -> None:
         if learned < wanted:
             log.warning(
-                "The words shared by at least %s give only %s of the %s pieces asked for. "
-                "More documents give more.",
+                "The words shared by at least %s give only %s of the %s pieces asked for. %s",
                 self.enough_holders,
                 f"{learned:,}",
                 f"{wanted:,}",
+                GeistmedError(self._remedy),  # In Python, it names the argument.
             )
 
     def assess(self, *tokenizers: Any) -> tuple[list[float], list[DataRecord]]:
@@ -99,12 +104,31 @@ class LearningCorpus:
         return [meter.result().fertility for meter in meters], records
 
     def _held_texts(self) -> Iterator[tuple[Hashable, str]]:
-        """Yield each text with its patient, or with its own number where that is not known."""
+        """Yield each text with its patient, or else with the text file that it was cut from.
+
+        Any other text is its own holder. The pieces of a file may all be of one letter.
+        """
+        is_plain_text = lru_cache(1)(partial(_is_plain_text, self._settings))
         documents = read_all(self._sources, self._settings, "Counting words")
         for number, document in enumerate(documents):
+            holder: Hashable = number
+            file, is_piece, _ = document.origin.rpartition(", line ")
             if column := self._settings.group_column or _patient_column(document):
-                self._holders = "patients"
-            yield group_of(document, column) if column else number, checked_text(document)
+                holder, self._holders = group_of(document, column), "patients"
+            elif is_piece and not self._settings.format and is_plain_text(file):
+                holder = file
+                self._remedy = (
+                    f"{file} counts as one document, since it does not say where a letter ends. "
+                    "Give a file or a row for each letter, or pass --format lines or --format "
+                    "blocks if each line or each block is a whole document."
+                )
+            yield holder, checked_text(document)
+
+
+def _is_plain_text(settings: ReadSettings, name: str) -> bool:
+    if (file := Path(name)).is_file():
+        return detect_format(file, settings, None) is plain_text.TEXT
+    return suffix_of(file) in plain_text.SUFFIXES  # It lies in a zip.
 
 
 def _patient_column(document: Document) -> str | None:

@@ -109,6 +109,25 @@ def test_letters_named_one_by_one_stay_whole_and_unnamed(bert, tmp_path):
     assert not [file for file in out.iterdir() if NAME in file.read_text("utf-8")]
 
 
+@pytest.mark.parametrize("command", ["train", "extend"])
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+def test_one_text_file_of_many_letters_counts_once(
+    cli, bert, corpus, tmp_path, monkeypatch, command, gap
+):
+    file, out = tmp_path / "letters.txt", tmp_path / "out"
+    file.write_text(gap.join([f"Herr {NAME} kam."] * 30 + TEXTS), "utf-8")
+    start = ("tokenizer", command, *[bert] * (command == "extend"), file)
+    refusal = cli(*start, "--out", out).stderr
+    assert "letters.txt counts as one document" in refusal
+    assert not (out / "tokenizer.json").exists()
+    assert cli(*start, "--out", out, "--format", "lines").code == 0
+    assert NAME in auto(out).get_vocab()  # The user has said that 30 documents hold it.
+
+    monkeypatch.setattr("geistmed.data.reading.MAX_LETTER_BYTES", 100)  # Its size splits it.
+    assert cli(*start, corpus, "--out", out, "--overwrite").code == 0
+    assert NAME not in auto(out).get_vocab()
+
+
 def test_rare_names_with_a_common_part_stay_out(kind, tmp_path):
     """A trainer's `min_frequency` counts pairs, and would learn that part."""
     names = [f"{NAME}{ending}" for ending in ("en", "er", "ner", "s")] * 19
