@@ -58,6 +58,41 @@ def test_a_patient_has_one_name_however_it_is_referred_to(tmp_path):
     assert [letter.meta["subject"] for letter in documents] == ["Patient/7"] * 2 + ["0815"] * 2
 
 
+def subjects(folder, *given):
+    letters = [reference(str(number), subject=subject) for number, subject in enumerate(given)]
+    return [letter.meta["subject"] for letter in read(ndjson(folder, *letters))]
+
+
+def test_one_value_under_two_systems_is_two_patients(tmp_path):
+    given = [{"identifier": {"system": f"urn:oid:1.{n}", "value": "42"}} for n in (1, 2, 1)]
+    assert subjects(tmp_path, *given) == ["urn:oid:1.1|42", "urn:oid:1.2|42", "urn:oid:1.1|42"]
+
+
+def test_an_absolute_reference_is_the_relative_one_unless_two_servers_share_the_id(tmp_path):
+    north, south = (f"https://{name}.example/fhir/R4/Patient/7" for name in ("nord", "sued"))
+    urls = ["Patient/7", north, f"{north}/_history/3", south, f"{south}/_history/1"]
+    assert subjects(tmp_path, *({"reference": url} for url in urls)) == (
+        ["Patient/7"] * 3 + ["sued.example/fhir/R4/Patient/7"] * 2
+    )
+
+
+@pytest.mark.parametrize("server", ["", "https://nord.example/fhir/"])
+def test_a_binary_is_found_with_its_version(tmp_path, server):
+    def texts(*versions):
+        binaries = [
+            {"resourceType": "Binary", "id": "b", "meta": {"versionId": version}}
+            | attachment(f"Fassung {version}")
+            for version in versions
+        ]
+        letter = reference("a", {"url": f"{server}Binary/b/_history/2"})
+        return [document.text for document in read(ndjson(tmp_path, bundle(*binaries, letter)))]
+
+    assert texts("2") == texts("2", "3") == ["Fassung 2"]
+    assert texts(None) == ["Fassung None"]
+    with pytest.raises(GeistmedError, match="only the URL"):
+        texts("3")
+
+
 def test_attachments_are_read_by_their_type_and_charset(tmp_path):
     word = word_file(tmp_path / "a.docx", paragraph(TEXT)).read_bytes()
     office = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"

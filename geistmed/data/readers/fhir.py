@@ -43,6 +43,23 @@ def _address(resource: Resource) -> str:
     return f"{resource['resourceType']}/{resource.get('id', '')}".rstrip("/")
 
 
+def _version(resource: Resource) -> str | None:
+    return (resource.get("meta") or {}).get("versionId")
+
+
+def _addresses(entry: Resource) -> Iterator[str]:
+    """Yields the URLs by which the resources of a Bundle can name one of its entries."""
+    for url in filter(None, (_address(entry["resource"]), entry.get("fullUrl"))):
+        yield from (url, f"{url}/_history/{_version(entry['resource'])}")
+
+
+def _parts(url: str) -> tuple[str, str, str]:
+    """Splits a reference into server, address and version. What it lacks is empty."""
+    unversioned, _, version = url.partition("/_history/")
+    absolute = re.fullmatch(r"https?://(.+)/([A-Z]\w+/[^/]+)", unversioned)
+    return (absolute[1], absolute[2], version) if absolute else ("", unversioned, version)
+
+
 def _unbundled(
     resource: Resource, origin: str, neighbours: dict[str, Resource]
 ) -> Iterator[tuple[Resource, str, dict[str, Resource]]]:
@@ -53,10 +70,7 @@ def _unbundled(
     entries = dict(enumerate(resource.get("entry") or (), 1))
     entries = {number: entry for number, entry in entries.items() if entry.get("resource")}
     neighbours = {
-        address: entry["resource"]
-        for entry in entries.values()
-        for address in (_address(entry["resource"]), entry.get("fullUrl"))
-        if address
+        address: entry["resource"] for entry in entries.values() for address in _addresses(entry)
     }
     if any(link.get("relation") == "next" for link in resource.get("link") or ()):
         log.info("%s is one page of a search. Its next page is not fetched.", origin)
@@ -67,7 +81,11 @@ def _unbundled(
 def _resolve(url: str, resource: Resource, neighbours: dict[str, Resource]) -> Resource:
     """Returns the resource that a URL names if it came in the same record, or an empty one."""
     contained = {f"#{inner.get('id')}": inner for inner in resource.get("contained") or ()}
-    return contained.get(url) or neighbours.get(url) or {}
+    _, address, version = _parts(url)
+    names = (url, url.partition("/_history/")[0], f"{address}/_history/{version}", address)
+    found = (contained.get(name) or neighbours.get(name) for name in names)
+    fitting = (one for one in found if one and (not version or _version(one) in (None, version)))
+    return next(fitting, {})
 
 
 def _content_type(attachment: Resource) -> tuple[str, str | None]:
@@ -125,17 +143,25 @@ def _text(
     return "\n\n".join(dict.fromkeys(texts))
 
 
-def _meta(resource: Resource, neighbours: dict[str, Resource]) -> dict[str, str]:
+def _meta(
+    resource: Resource, neighbours: dict[str, Resource], servers: dict[str, str]
+) -> dict[str, str]:
+    """`servers` collects the first server that the file names for each address."""
+
     def target(reference: Resource) -> str:
         """A reference's `display` is the patient's name, and is never taken."""
         url = reference.get("reference") or ""
         resolved = _resolve(url, resource, neighbours)
         if url.startswith("#"):  # such an id is the same for every patient
             reference, url = {"identifier": (resolved.get("identifier") or [{}])[0]}, ""
-        elif resolved.get("id"):
-            url = _address(resolved)
-        identifier = (reference.get("identifier") or {}).get("value", "")
-        return re.sub("/_history/.*", "", url) or str(identifier)
+        server, address, _ = _parts(url)
+        if server and servers.setdefault(address, server) != server:
+            return f"{server}/{address}"  # Two servers give the same id to different patients.
+        if address:
+            return _address(resolved) if resolved.get("id") else address
+        identifier = reference.get("identifier") or {}
+        system, value = identifier.get("system"), str(identifier.get("value", ""))
+        return f"{system}|{value}" if system and value else value
 
     context = resource.get("context") or {}
     encounters = context if isinstance(context, list) else context.get("encounter")  # R5, R4
@@ -149,7 +175,9 @@ def _meta(resource: Resource, neighbours: dict[str, Resource]) -> dict[str, str]
     return {key: value for key, value in meta.items() if value}
 
 
-def _documents(record: Resource, origin: str, left_out: Counter[str]) -> Iterator[Read]:
+def _documents(
+    record: Resource, origin: str, left_out: Counter[str], servers: dict[str, str]
+) -> Iterator[Read]:
     for resource, place, neighbours in _unbundled(record, origin, {}):
         if resource["resourceType"] != "DocumentReference":
             left_out[resource["resourceType"]] += 1
@@ -158,20 +186,20 @@ def _documents(record: Resource, origin: str, left_out: Counter[str]) -> Iterato
         else:
             try:
                 text = _text(resource, neighbours, f"{place}: {_address(resource)}", left_out)
-                meta = _meta(resource, neighbours)
+                meta = _meta(resource, neighbours, servers)
                 yield Document(str(resource.get("id") or ""), text, origin=place, meta=meta)
             except GeistmedError as error:
                 yield error
 
 
 def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
-    left_out = Counter[str]()
+    left_out, servers = Counter[str](), dict[str, str]()
     for origin, record in read_values(file):
         if isinstance(record, GeistmedError):
             yield record
             continue
         try:
-            yield from _documents(record, origin, left_out)
+            yield from _documents(record, origin, left_out, servers)
         except (AttributeError, KeyError, TypeError):  # JSON of another shape than FHIR's
             yield GeistmedError(f"{origin}: this is no valid FHIR resource. Repair or remove it.")
     if left_out:
