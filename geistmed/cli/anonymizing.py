@@ -25,7 +25,7 @@ class Finding:
 
     model: Annotated[
         str | None,
-        _option(FINDING, "An entity model. Else the ready one, which the first run builds."),
+        _option(FINDING, "An entity model. Else the ready one, deid."),
     ] = None
     patterns_only: Annotated[
         bool, _option(FINDING, "Use no model. Most names and places stay.", "--patterns-only")
@@ -80,12 +80,15 @@ class Checking:
     review: Annotated[
         str | None, _file(CHECKING, "List each replacement as CSV. It holds the identifiers.")
     ] = None
+    report: Annotated[
+        str | None, _file(CHECKING, "Write an HTML page of the run and the marked originals.")
+    ] = None
     found: Annotated[
         str | None, _file(CHECKING, "Write the originals with the findings as spans, to correct.")
     ] = None
     gold: Annotated[
         str | None,
-        _option(CHECKING, "Texts with marked identifiers: report what stays.", metavar="DATA"),
+        _option(CHECKING, "Texts with marked identifiers: list what stays.", metavar="DATA"),
     ] = None
 
 
@@ -129,6 +132,8 @@ def anonymize(
         output.say(f"Listed them in {result.review}, which holds the identifiers.")
     if settings.found:
         output.say(f"Marked them in {settings.found}, which holds the originals.")
+    if settings.report:
+        output.say(f"Wrote the report {settings.report}, which holds the originals.")
     if result.gold:
         _show_leaks(result.gold)
     output.say("This guarantees nothing: have people check the result.")
@@ -143,12 +148,19 @@ def _show_leaks(leaks: Any) -> None:
                 for name, counts in rows.items()
             ),
         )
-    output.say(
-        f"Of {leaks.spans:,} marked spans, {leaks.spans_stayed:,} stayed whole or in part, with "
-        f"{leaks.share_stayed:.1%} of the marked characters. "
-        f"{leaks.share_other_replaced:.2%} of the other text was replaced."
-    )
-    output.say(
-        f"{leaks.documents_with_direct_identifier:,} of {len(leaks.by_document):,} documents keep "
-        "most of a name, id, telephone number, e-mail address or street."
-    )
+    if leaks.stayed:
+        output.table(
+            ("gold document", "offset", "kind", "marked", "what stayed", "direct identifier"),
+            (
+                (
+                    span.document,
+                    span.start,
+                    span.label,
+                    span.text,
+                    span.stayed,
+                    "yes" * span.is_direct,
+                )
+                for span in leaks.stayed
+            ),
+        )
+    output.say(leaks.summary())

@@ -14,12 +14,14 @@ _BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
 
 
 @contextmanager
-def staged_sheet(file: Path | None, header: Sequence[str]) -> Iterator[Callable[..., object]]:
+def staged_sheet(
+    file: Path | None, header: Sequence[str], private: bool = False
+) -> Iterator[Callable[..., object]]:
     """Yield a function that adds a row, in which no cell can run as a formula."""
     if file is None:
         yield lambda *cells: None
         return
-    with staged_file(file) as stream:
+    with staged_file(file, private) as stream:
         sheet = Sheet(stream)
         sheet.add(header)
         yield lambda *cells: sheet.add([_BLANKS.sub(" ", str(cell)) for cell in cells])

@@ -12,7 +12,7 @@ import pytest
 from geistmed.data.corpora import read_texts
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
-from geistmed.data.groups import read_by_group
+from geistmed.data.groups import cells_by_group
 from geistmed.data.locations import Data, as_sources, describe, input_paths, source_name
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError
@@ -170,4 +170,5 @@ def test_a_table_of_patients_whose_ids_became_floats(tmp_path):
     frame = pd.DataFrame({"patient": [1001.0, 7.0], "name": ["Öz", np.nan]})
     frame.to_csv(tmp_path / "known.csv", index=False)
     for known in (frame, tmp_path / "known.csv"):
-        assert read_by_group(known, "Patient") == {"1001": [{"name": "Öz"}], "7": []}
+        rows = [row[1:] for row in cells_by_group(known, "Patient")]
+        assert rows == [("1001", [("name", "Öz")]), ("7", [])]

@@ -1,12 +1,14 @@
 """The command `corpus anonymize` and its files. The texts here are model-written."""
 
 import csv
+import json
 
 import pandas as pd
 import pytest
 
 import geistmed
 from geistmed import AnonymizeSettings, anonymize
+from geistmed.checkpoints import ready
 from geistmed.clinical.deidentification.detector import Detector
 from geistmed.prediction import resuming
 from tests import tiny
@@ -164,12 +166,13 @@ def test_a_report_with_tabs_is_one_letter(cli, tmp_path):
     ]
 
 
-def test_a_bad_document_is_found_before_the_model_is_built_or_is_skipped(cli, tmp_path):
+def test_a_bad_document_is_found_before_the_model_is_opened_or_is_skipped(
+    cli, tiny_ready, tmp_path, monkeypatch
+):
+    monkeypatch.delattr(ready, "assembled")
     file = save(tmp_path / "in.jsonl", '{"text": "Frau Moos"}\n{"text": \n{"text": "gut"}\n')
     command = ("corpus", "anonymize", file, "--out", out := tmp_path / "out.jsonl")
-    refusal = cli(*command).stderr
-    assert "line 2" in refusal
-    assert "built" not in refusal
+    assert "line 2" in cli(*command).stderr
     assert len(cli(*command, "--skip-bad", "--patterns-only", "--json").json["skipped"]) == 1
     assert [row["text"] for row in read_rows(out)] == ["Frau [NAME]", "gut"]
 
@@ -181,16 +184,16 @@ def test_a_resumed_run_writes_what_an_unbroken_one_does(tmp_path, monkeypatch):
     options["key"] = tmp_path / "key"
     whole = anonymize(AnonymizeSettings(rows, tmp_path / "whole.jsonl", **options)).out
 
-    detect, searched = Detector._detect_in, []
+    detect, searched = Detector._by_patterns, []
 
-    def interrupted(self, view, entities):
-        searched.append(view.text)
+    def interrupted(self, text):
+        searched.append(text)
         if len(searched) == 6:
             raise KeyboardInterrupt
-        return detect(self, view, entities)
+        return detect(self, text)
 
     monkeypatch.setattr(resuming, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(Detector, "_detect_in", interrupted)
+    monkeypatch.setattr(Detector, "_by_patterns", interrupted)
     settings = AnonymizeSettings(rows, tmp_path / "out.jsonl", resume=True, **options)
     with pytest.raises(KeyboardInterrupt):
         anonymize(settings)
@@ -198,6 +201,31 @@ def test_a_resumed_run_writes_what_an_unbroken_one_does(tmp_path, monkeypatch):
     assert anonymize(settings).out.read_bytes() == whole.read_bytes()
     assert len(searched) == len(rows) + 1
     assert not list(tmp_path.glob(".*"))
+
+
+def test_an_unfinished_run_without_scores_is_resumed_or_refused(tiny_ready, tmp_path):
+    def resume(patterns_only, model):
+        """The journal is as the first release wrote it."""
+        options = {"patterns_only": patterns_only, "use_spans": False, "model": model}
+        block = {
+            "documents": "636d30be61af9a1c4be62c85ef467d9adb26009e54fe8d6d6bffaf82cd7826d9",
+            "seconds": 0.2,
+            "results": [[[[17, 25, "DATE", "pattern", True], [5, 9, "NAME", "pattern", True]]]],
+        }
+        journal = tmp_path / ".out.jsonl.geistmed-unfinished"
+        journal.write_text(
+            f"{json.dumps({'format_version': 1, 'options': options})}\n{json.dumps(block)}\n"
+        )
+        rows = [{"text": "Frau Moos kam am 3.4.2024."}, {"text": "Herr Öz ging."}]
+        more = {"patterns_only": patterns_only, "review": tmp_path / "review.csv"}
+        return anonymize(AnonymizeSettings(rows, tmp_path / "out.jsonl", resume=True, **more))
+
+    texts = [row["text"] for row in read_rows(resume(True, None).out)]
+    assert texts == ["Frau [NAME] kam am [DATE].", "Herr [NAME] ging."]
+    with pytest.raises(geistmed.GeistmedError, match=r"had another model.* delete"):
+        resume(False, "the checksum of a model that the user built")
+    with pytest.raises(geistmed.GeistmedError, match="An earlier geistmed"):
+        resume(False, resuming.model_digest(ready.assembled("deid")))
 
 
 def test_a_letter_whose_review_is_unfinished_is_counted_and_left_out(cli, project, tmp_path):  # noqa: F811

@@ -152,9 +152,21 @@ def test_a_doubtful_date_gets_its_label_and_no_other_number(with_marks):
     assert with_marks("Laktat <3.2.|DATE|0.6>", replace="surrogates") == "Laktat [DATE]"
 
 
-def test_a_repeat_that_the_model_passed_over_gets_no_surrogate(with_marks):
-    text = with_marks("Konsil <Milz|NAME_DOCTOR>: Milz vergrößert", replace="surrogates")
-    assert re.fullmatch(r"Konsil \w+: \[NAME\] vergrößert", text)
+@pytest.mark.parametrize(
+    ("name", "repeat", "wanted"),
+    [
+        ("Milz", "Milz", "Milz"),
+        ("Leber", "LEBER", "LEBER"),
+        ("Milz", "<Milz|NAME_PATIENT|0.05>", "[NAME]"),
+        ("Tannhof", "Tannhof", "[NAME]"),
+        ("Tannhof", "<Lunge|NAME_PATIENT|0.05>", "Lunge"),
+    ],
+)
+def test_a_repeat_gets_no_surrogate_and_an_organ_stays_unless_it_is_doubted(
+    with_marks, name, repeat, wanted
+):
+    text = with_marks(f"Konsil <{name}|NAME_DOCTOR>: {repeat} gut", replace="surrogates")
+    assert re.fullmatch(rf"Konsil (?!{name})\w+: {re.escape(wanted)} gut", text)
 
 
 def test_cells_without_a_value_and_small_words_are_no_names_but_short_names_are(run, tmp_path):
@@ -172,7 +184,8 @@ def test_a_table_that_knows_no_patient_is_refused(cli, tmp_path):
     corpus = save(tmp_path / "in.csv", "patient,text\n7,Anruf von Moos wegen der Schmerzen.\n")
     known = save(tmp_path / "known.csv", "patient,name\nP7,Moos\n")
     options = ("--out", tmp_path / "out.jsonl", "--group-column", "patient", "--known", known)
-    assert "No patient of the corpus" in cli("corpus", "anonymize", corpus, *options).stderr
+    outcome = cli("corpus", "anonymize", corpus, "--patterns-only", *options)
+    assert "No patient of the corpus" in outcome.stderr
 
 
 def test_added_letters_change_no_surrogate(run, tmp_path):
@@ -216,7 +229,7 @@ def test_a_key_that_is_cut_anywhere_or_newer_is_refused(tmp_path):
     for content, message in (damaged | {whole.replace("-1 ", "-2 "): "newer"}).items():
         key.write_text(content)
         with pytest.raises(geistmed.GeistmedError, match=message):
-            geistmed.Anonymizer(key=key)
+            geistmed.Anonymizer(patterns_only=True, key=key)
 
 
 def test_a_key_that_cannot_be_written_whole_leaves_no_file(tmp_path, monkeypatch):
@@ -225,5 +238,5 @@ def test_a_key_that_cannot_be_written_whole_leaves_no_file(tmp_path, monkeypatch
 
     monkeypatch.setattr("os.fsync", fail)
     with pytest.raises(geistmed.GeistmedError, match="could not be written"):
-        geistmed.Anonymizer(key=tmp_path / "key")
+        geistmed.Anonymizer(patterns_only=True, key=tmp_path / "key")
     assert not list(tmp_path.iterdir())

@@ -4,8 +4,8 @@ import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import astuple, dataclass, replace
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -16,6 +16,7 @@ from geistmed.claims import claim_file, claiming
 from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
 from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.deidentification.leaks import LeakCounter, Leaks
+from geistmed.clinical.deidentification.report import Report
 from geistmed.clinical.deidentification.results import ResultFiles
 from geistmed.data.detection import MARKUP
 from geistmed.data.document import Document
@@ -55,6 +56,8 @@ class AnonymizeSettings(ReadSettings):
         found: A JSON Lines file for the originals with the findings as spans, to be corrected.
         skip_bad: Leave out documents that cannot be read, and list them in the result.
         resume: Go on where an interrupted run with the same `out` stopped.
+        report: An HTML file for the record of the run and the marked letters. It holds the
+            identifiers.
     """
 
     corpus: Data
@@ -79,6 +82,7 @@ class AnonymizeSettings(ReadSettings):
     keep_column: str | Sequence[str] = ()
     skip_bad: bool = False
     resume: bool = False
+    report: PathLike | None = None
 
 
 @dataclass(frozen=True)
@@ -128,15 +132,15 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
         gold = _Gold(settings)
         total = _check_all(documents, settings, anonymizer, files)
         replaced = Counter[str]()
+        detection = _detection_options(anonymizer, settings)
         with (
-            Journal(
-                files.out, settings.resume, _detection_options(anonymizer, settings)
-            ) as journal,
+            Journal(files.out, settings.resume, detection) as journal,
+            closing(Report(files.report, settings)) if files.report else nullcontext() as report,
             files.opened() as write,
         ):
             saved = journal.results(documents, partial(_detect_as_json, anonymizer))
             detected = (
-                (document, [[Finding(*row) for row in rows] for rows in texts])
+                (document, [[_from_json(row, anonymizer) for row in rows] for rows in texts])
                 for document, texts in progress.track(
                     saved, "Anonymizing", total, journal.saved_documents
                 )
@@ -145,10 +149,15 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
                 write(anonymized)
                 replaced.update(finding.label for text in anonymized.findings for finding in text)
                 gold.add(anonymized)
+                if report:
+                    report.add(anonymized)
             leaks = None if settings.gold is None else gold.finish(anonymizer)
+            by_label = dict(replaced.most_common())
+            if report:
+                skipped = len(documents.skipped)
+                report.write(anonymizer.detector, detection["model"], by_label, skipped, leaks)
     for message in documents.skipped:
         log.warning("Skipped: %s", message)
-    by_label = dict(replaced.most_common())
     return AnonymizeResult(
         files.out, total, by_label, files.review, leaks, documents.skipped, files.columns
     )
@@ -224,6 +233,16 @@ def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> d
 def _detect_as_json(anonymizer: Anonymizer, documents: Iterator[Document]) -> Iterator[Any]:
     for findings in anonymizer.detector.detect(documents):
         yield [list(map(astuple, in_text)) for in_text in findings]
+
+
+def _from_json(row: list[Any], anonymizer: Anonymizer) -> Finding:
+    """A journal without scores has no doubts either, on which such a model's repeats depend."""
+    if len(row) < len(fields(Finding)) and anonymizer.detector.rules.knows_clinical_text:
+        raise GeistmedError(
+            "An earlier geistmed began the unfinished run, and did not save this model's scores. "
+            "Finish it with that release, or start again without --resume."
+        )
+    return Finding(*row)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from itertools import tee
 from typing import Any
 
 from geistmed.clinical.deidentification.detector import Detector, Findings
+from geistmed.clinical.deidentification.drugs import drugs_among
 from geistmed.clinical.deidentification.findings import (
     DOUBT,
     LABELS,
@@ -17,20 +18,15 @@ from geistmed.clinical.deidentification.findings import (
     merge,
 )
 from geistmed.clinical.deidentification.key import PatientHash, load_key
-from geistmed.clinical.deidentification.known import (
-    SHORTEST,
-    Identifiers,
-    Phrases,
-    common_drugs,
-    read_always,
-    read_never,
-)
+from geistmed.clinical.deidentification.known import identifiers_of, read_known
 from geistmed.clinical.deidentification.names import Names, is_common_noun, name_words
+from geistmed.clinical.deidentification.phrases import Identifiers
+from geistmed.clinical.deidentification.site_lists import read_always, read_never
 from geistmed.clinical.deidentification.surrogates import Surrogates
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
-from geistmed.data.groups import group_as_written, group_of, read_by_group
+from geistmed.data.groups import group_as_written, group_of
 from geistmed.data.locations import Data
 from geistmed.data.reading import as_documents
 from geistmed.data.view import WORD, View
@@ -80,8 +76,8 @@ class Anonymizer:
             is made if it is absent.
         group_column: The key in a document's `meta` that says which patient it is of.
         known: A table with that column, and each patient's names, dates and numbers.
-        always: A text file of names, wards and towns that always go, one on each line.
-        never: A text file of words and phrases that stay, one on each line.
+        always: A list of names, wards and towns that always go, one on each line.
+        never: A list of words and phrases that stay, one on each line.
         use_spans: Replace the documents' own entities, and search for no others.
         leave: One or several labels that are not replaced.
         device: "auto", "cpu", "cuda" or "mps".
@@ -115,7 +111,7 @@ class Anonymizer:
         self._group_column, self._use_spans = group_column, use_spans
         self._known_rows = None
         if known is not None and group_column is not None:
-            self._known_rows = read_by_group(known, group_column)
+            self._known_rows = read_known(known, group_column)
         self._always, self._never = read_always(always), read_never(never)
         self.detector = Detector(
             model,
@@ -189,7 +185,8 @@ class Anonymizer:
         def completed(column: str) -> Iterator[tuple[Document, Findings, str]]:
             for document, findings in detected:
                 if (name := group_of(document, column)) not in patients:
-                    patients[name] = self._new_patient(name)
+                    values = (self._known_rows or {}).get(name, ())
+                    patients[name] = _Patient(identifiers_of(name, values))
                 yield document, self._complete(document, findings, patients[name]), name
 
         # A name in a patient's last letter must also go from the first.
@@ -200,14 +197,6 @@ class Anonymizer:
             lacking = len(patients.keys() - self._known_rows.keys())
             if lacking:
                 log.warning("%d of %d patients have no row in --known.", lacking, len(patients))
-
-    def _new_patient(self, name: str) -> _Patient:
-        patient = _Patient()
-        if len(name) > SHORTEST:
-            patient.known.add_row({"id": name})
-        for row in (self._known_rows or {}).get(name, ()):
-            patient.known.add_row(row)
-        return patient
 
     def _complete(self, document: Document, detected: Findings, patient: _Patient) -> Findings:
         """Adds the input's spans and the listed values, and learns the patient's names."""
@@ -221,7 +210,7 @@ class Anonymizer:
                     for part in span.parts
                 ),
                 *in_original(view, patient.known.find(view)),
-                *_spare(self._never, text, view, self._spare_drugs(text, view, by_detector)),
+                *self._spare_listed(text, view, self._spare_drugs(text, view, by_detector)),
                 *in_original(view, self._always.find(view)),
             ]
             findings = [
@@ -234,23 +223,15 @@ class Anonymizer:
         return completed
 
     def _spare_drugs(self, text: str, view: View, findings: list[Finding]) -> list[Finding]:
-        """A model can take a drug for the end of a name, but is then rarely sure.
-
-        A name that starts with a drug goes whole, since a person may be called so.
-        """
-        unsure = [found for found in findings if found.found_by == "model" and not found.is_sure]
-        if not (unsure and self.detector.rules.knows_clinical_text):
+        """A model can take a drug for the end of a name, but is then rarely sure."""
+        if not self.detector.rules.knows_clinical_text:
             return findings
-        drug_starts = {drug.start for drug in in_original(view, common_drugs().find(view))}
-        doubtful = {
-            found
-            for found in unsure
-            if not (common_label(found.label) == "NAME" and found.start in drug_starts)
-        }
-        return [
-            *(found for found in findings if found not in doubtful),
-            *_spare(common_drugs(), text, view, (found for found in unsure if found in doubtful)),
-        ]
+        unsure = [found for found in findings if found.found_by == "model" and not found.is_sure]
+        others = [found for found in findings if found.found_by != "model" or found.is_sure]
+        return [*others, *_spare(drugs_among(text, view, unsure), text, unsure)]
+
+    def _spare_listed(self, text: str, view: View, findings: list[Finding]) -> Iterator[Finding]:
+        return _spare(in_original(view, self._never.find(view)), text, findings)
 
     def _replace(
         self, new_id: str, document: Document, findings: Findings, patient: _Patient
@@ -293,7 +274,7 @@ class Anonymizer:
                 for repeat in repeats
                 if is_doubted[repeat.start] or not is_common_noun(text[repeat.start : repeat.end])
             ]
-        return _spare(self._never, text, view, repeats)
+        return self._spare_listed(text, view, repeats)
 
 
 def _covered(text: str, findings: Iterable[Finding]) -> bytearray:
@@ -304,11 +285,9 @@ def _covered(text: str, findings: Iterable[Finding]) -> bytearray:
     return covered
 
 
-def _spare(
-    phrases: Phrases, text: str, view: View, findings: Iterable[Finding]
-) -> Iterator[Finding]:
-    """Takes the phrases out of the findings."""
-    kept = _covered(text, in_original(view, phrases.find(view)))
+def _spare(staying: Iterable[Finding], text: str, findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Takes what is to stay out of the findings."""
+    kept = _covered(text, staying)
     for finding in findings:
         if not any(kept[finding.start : finding.end]) or finding.label in ("EMAIL", "URL"):
             yield finding

@@ -1,180 +1,181 @@
-"""What the user lists: each patient's identifiers, and words that always go or never do."""
+"""The table of `--known`, with each patient's names, dates and numbers."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from itertools import chain, product
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import date, timedelta
+from itertools import product
 
 from geistmed.clinical.deidentification.dates import MONTHS, WrittenDate
-from geistmed.clinical.deidentification.findings import LABELS, Finding, common_label
-from geistmed.clinical.deidentification.names import (
-    SALUTATION,
-    TITLE,
-    Names,
-    name_words,
-    ordinary_words,
-)
-from geistmed.clinical.ready_models.word_lists import word_list
-from geistmed.data.locations import source_files
-from geistmed.data.names import first_names
-from geistmed.data.streams import open_text, suffix_of
-from geistmed.data.view import View, spelling_key
-from geistmed.errors import GeistmedError
-from geistmed.outputs import PathLike
+from geistmed.clinical.deidentification.headings import label_of_heading
+from geistmed.clinical.deidentification.names import refuse_garbled
+from geistmed.clinical.deidentification.phrases import Identifiers, phrase_key
+from geistmed.corpus.rules import STOP_WORDS
+from geistmed.data.groups import cells_by_group
+from geistmed.data.locations import Data, describe
+from geistmed.data.view import WORD, View
+from geistmed.errors import GeistmedError, listed
 
-SHORTEST = 3  # characters of a patient's value that is no name; a shorter one stands anywhere
-SHORTEST_SPLIT_NUMBER = 6  # "RR 120/80" is not the postcode 12080
-SHORTEST_DRUG = 6  # letters; a shorter name, such as "Tavor", is more often a person's too
-_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+Value = tuple[str, str]  # a label, and what is searched for
+
+# A shorter value that is no name stands anywhere, as 160 does in "RR 160/90".
+SHORTEST, SHORTEST_NUMBER = 3, 4
+SERIAL_DAY_ZERO = date(1899, 12, 30)  # from which a spreadsheet counts its dates
+
 # What people and programs write into a cell that has no value.
 _NO_VALUE = re.compile(
-    r"(?i)\W*(kein\w*( angaben?| bekannt)?|k\W*a|n\W+a|NA(?-i:(?<=NA))|nan(?-i:(?<!Nan))|none|null"
-    r"|unbekannt|nicht \w+|ohne( \w+)?|entfällt|nein|ja|0+)?\W*"
+    r"(?i)\W*(kein(e[mnrs]?)?( \w+)?|k\W+a|(?-i:kA|NA|NaT|nan|NaN)|n\W+a|(?<=#)NV|none|null"
+    r"|unbekannt|nicht \w+|ohne( \w+)?|entfällt|nein|ja|[0.-]+)?\W*"
 )
+# Nearly every table of patients has these columns, which tell nobody apart.
+_PASSED_OVER = re.compile(r"(?i)\W*(geschlecht|sex|gender|anrede|alter|age)\W*")
+# What is noted beside a name. "Sohn" and "Vater" are surnames too, unless they are set off.
+_NOTE = re.compile(
+    r"(?i)\b(tel|telefon|handy|mobil|fax|e-?mail|geb|geboren[e]?|verh|tochter|ehe(frau|mann)"
+    r"|betreuer(in)?)\b|\b(sohn|vater|mutter|bruder|schwester)(?=[):])"
+)
+_BESIDE_A_NAME = re.compile(r"(\S+@\S+|\d\d?\.\d\d?\.\d+|\+?\d(?:[\d ./()-]*\d)?)")
+_ENGLISH_MONTHS = {"january": 1, "february": 2, "march": 3, "may": 5, "june": 6, "july": 7}
+_ENGLISH_MONTHS |= {"oct": 10, "october": 10, "dec": 12, "december": 12}
 
 
-class Phrases:
-    """Values that are found as whole tokens, in any spelling and whatever stands between them."""
-
-    def __init__(self, found_by: str, shortest: int = 1) -> None:
-        self._found_by, self._shortest = found_by, shortest
-        self._labels: dict[str, str] = {}  # by the value's letters and digits
-        self._longest = 0
-
-    def add(self, value: str, label: str) -> None:
-        key = "".join(map(spelling_key, _TOKEN.findall(View(value).text)))
-        if len(key) >= self._shortest:
-            self._labels.setdefault(key, label)
-            self._longest = max(self._longest, len(key))
-
-    def find(self, view: View) -> Iterator[Finding]:
-        """Yields each occurrence, in a time that does not grow with the number of values."""
-        tokens = list(_TOKEN.finditer(view.text)) if self._labels else []
-        keys = [spelling_key(token[0]) for token in tokens]
-        for first, token in enumerate(tokens):
-            phrase = ""
-            for last in range(first, min(first + self._longest, len(tokens))):
-                if len(phrase := phrase + keys[last]) > self._longest:
-                    break
-                if (label := self._labels.get(phrase)) and _fits(phrase, label, last - first + 1):
-                    is_ordinary = view.text[token.start() : tokens[last].end()] in ordinary_words()
-                    if not is_ordinary or self._found_by == "never":
-                        yield Finding(token.start(), tokens[last].end(), label, self._found_by)
+def read_known(data: Data, group_column: str) -> dict[str, list[Value]]:
+    """Returns each patient's values. A cell that could falsify the texts is refused."""
+    values: dict[str, list[Value]] = defaultdict(list)
+    unclear = set[str]()
+    for origin, patient, cells in cells_by_group(data, group_column):
+        of_patient = values[patient]
+        for heading, cell in cells:
+            cell = View(re.sub(r"\s*\n\s*", ", ", cell.strip())).text
+            cell = re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
+            if _NO_VALUE.fullmatch(cell) or _PASSED_OVER.fullmatch(heading):
+                continue
+            if label := label_of_heading(heading):
+                of_patient += _values(label, cell, f"{origin}, column '{heading.strip()}'")
+            elif re.search(rf"[^\W\d_]{{2}}|\d{{{SHORTEST_NUMBER}}}", phrase_key(cell)):
+                unclear.add(f"'{heading.strip()}'")
+    if unclear:
+        raise GeistmedError(
+            f"{describe(data)}: these columns do not say that they hold identifiers, and their "
+            f"values would go from the texts: {listed(unclear)}. Delete them, or put the kind "
+            "before the heading, as in 'NAME: Nachbar', 'DATE: OP' or 'ID: Akte'."
+        )
+    return dict(values)
 
 
-def _fits(phrase: str, label: str, tokens: int) -> bool:
-    """Says whether a value may be written in so many tokens. 3450 is not the date 3.4.50."""
-    is_long = len(phrase) >= SHORTEST_SPLIT_NUMBER
-    if label == "DATE":
-        return tokens == 3 or (tokens == 1 and is_long)
-    return tokens == 1 or is_long or not phrase.isdigit()
-
-
-class Identifiers:
-    """Names and other values that the user has listed, for one patient or for all."""
-
-    def __init__(self, found_by: str, shortest: int = SHORTEST) -> None:
-        self.names = Names(found_by, are_certain=True)
-        self.phrases = Phrases(found_by, shortest)
-
-    def find(self, view: View) -> Iterator[Finding]:
-        return chain(self.phrases.find(view), self.names.find(view))
-
-    def add_row(self, row: Mapping[str, str]) -> None:
-        """Adds a row of a table. A column's name, or else a value's form, says what each is."""
-        for column, value in row.items():
-            if not _NO_VALUE.fullmatch(value):
-                self._add_cell(common_label(column), re.sub(r"^(\d+)\.0+$", r"\1", value.strip()))
-
-    def add_name(self, name: str) -> None:
-        for word in name_words(name):
-            self.names.add(word)
-
-    def _add_cell(self, label: str, value: str) -> None:
-        day = WrittenDate.read(re.sub(r"[ T]\d\d:.*", "", value))
-        if (
-            day
-            and sorted(day.roles) == ["d", "m", "y"]
-            and (label == "DATE" or not value.isdigit())
-        ):
-            for spelling in _date_spellings(day):
-                self.phrases.add(spelling, "DATE")
-        if label in ("STREET", "CITY"):
-            self._add_address(value, label)
-        elif re.search(r"[\d@]", value):
-            self._add_number(value, label if label in LABELS and label != "NAME" else "ID")
-        elif label == "NAME":
-            self.add_name(value)
-        elif label not in LABELS and all(word[0].isupper() for word in name_words(value)):
-            self.add_name(value)  # a column such as "Angehörige"
-        else:
-            self.phrases.add(value, label if label in LABELS else "ID")
-
-    def _add_number(self, value: str, label: str) -> None:
-        self.phrases.add(value, label)
-        if label == "PHONE":
-            national = re.sub(r"^[^\w+]*((\+|00) ?4[139])?\W*0?", "", value)
-            for prefix in ("0", "49", "43", "41", "490", "430", "410", "0049", "0043", "0041"):
-                self.phrases.add(f"{prefix} {national}", label)
-
-    def _add_address(self, value: str, label: str) -> None:
-        for part in filter(None, re.split(r"[,;\n]|\b(\d{4,5})\b", value)):
-            if part.isdigit():
-                self.phrases.add(part, "ZIP")
-                label = "CITY"
-            else:
-                self.phrases.add(part, label)
-                # A street is also written without its number, and a town without its river.
-                self.phrases.add(re.split(r"\d|(?<=\w) (?:am|an|im|bei|ob) |\(", part)[0], label)
-
-
-def _date_spellings(written: WrittenDate) -> Iterator[str]:
-    day, month, year = (written.numbers()[role] for role in "dmy")
-    name = MONTHS[(month - 1) % 12]
-    days, months = (str(day), f"{day:02}"), (str(month), f"{month:02}", name, name[:3])
-    yield from map(" ".join, product(days, months, (str(year), str(year)[2:])))
-    yield f"{year}{month:02}{day:02}"
-
-
-def read_always(source: PathLike | None) -> Identifiers:
-    """Reads values that always go. A line may end in a label, after a tab, comma or semicolon."""
-    identifiers = Identifiers("always", shortest=1)
-    for line in _lines(source):
-        labelled = re.fullmatch(rf"(.+?)\s*[\t,;]\s*({'|'.join(LABELS)})", line)
-        value, label = labelled.groups() if labelled else (line, None)
-        identifiers.phrases.add(value, label or "NAME")
-        if label == "NAME" or (label is None and _is_a_person(value)):
+def identifiers_of(patient: str, values: Iterable[Value]) -> Identifiers:
+    """Returns what finds a patient's id and values, in all the ways that they are written."""
+    identifiers = Identifiers("known")
+    for label, value in [*[("ID", patient)] * (len(patient) > SHORTEST), *values]:
+        if label == "NAME":
             identifiers.add_name(value)
+            continue
+        for part_label, spelling in _spellings(label, value):
+            key = phrase_key(spelling)
+            if len(key) >= (SHORTEST_NUMBER if key.isdigit() else SHORTEST):
+                identifiers.phrases.add(spelling, part_label)
     return identifiers
 
 
-def _is_a_person(value: str) -> bool:
-    has_title = TITLE.match(value) or SALUTATION.match(value) or re.match(r"\w\. ", value)
-    return bool(has_title or re.search("[,;\t]", value)) or value.split()[0] in first_names()
+def _values(label: str, cell: str, where: str) -> Iterator[Value]:
+    if label != "URL":
+        refuse_garbled(cell, where)
+    if re.fullmatch(r"\d[.,]?\d*[Ee]\+\d+", cell):
+        raise GeistmedError(
+            f"{where}: a spreadsheet has rounded the number to {cell}. Export the column as text."
+        )
+    if label == "NAME":
+        yield from _name_and_numbers(cell)
+    elif label != "DATE":
+        yield label, cell
+    elif (days := _days(cell)) is None:
+        raise GeistmedError(f"{where}: '{cell}' is no date. Write it as 31.12.1950, or delete it.")
+    else:
+        yield from (("DATE", day) for day in days)
 
 
-def read_never(source: PathLike | None) -> Phrases:
-    """Reads the words and phrases that are to stay."""
-    phrases = Phrases("never")
-    for line in _lines(source):
-        phrases.add(line, "KEEP")
-    return phrases
+def _name_and_numbers(cell: str) -> Iterator[Value]:
+    """Takes apart a cell such as "Udo und Lea Pohl, Tel. 0171 2345678"."""
+    pieces = _BESIDE_A_NAME.split(cell)
+    for value in pieces[1::2]:
+        if "@" in value:
+            yield "EMAIL", value
+        elif not value.isdigit() and (days := _days(value)):
+            yield from (("DATE", day) for day in days)
+        else:
+            yield "PHONE" if value[0] in "0+" else "ID", value
+    name = " ".join(pieces[::2])
+    name = bare if WORD.search(bare := _NOTE.sub(" ", name)) else name
+    if not name.islower():  # Then a small word in lower case is no part of the name.
+        name = WORD.sub(lambda word: "" if word[0] in STOP_WORDS else word[0], name)
+    yield "NAME", name
 
 
-@cache
-def common_drugs() -> Phrases:
-    """Returns the names of the drugs that geistmed knows, as phrases that are to stay."""
-    phrases = Phrases("never", SHORTEST_DRUG)
-    for name in {*word_list("substance"), *word_list("brand_name")} - first_names():
-        phrases.add(name, "KEEP")
-    return phrases
+def _days(cell: str) -> list[str] | None:
+    """Returns each day that a cell can mean, as "day month year", or None if it is no date.
+
+    4/3/50 has several readings. All are searched for, since any date is an identifier.
+    """
+    cell = re.sub(r"[ T,]+\d\d?:\d\d.*", "", cell)
+    if re.fullmatch(r"(19|20)\d\d", cell):
+        return []  # A year by itself cannot be told from a measurement.
+    if serial := re.fullmatch(r"(\d{4,5})([.,]\d{3,}|[.,]\d)?", cell):
+        return [f"{SERIAL_DAY_ZERO + timedelta(int(serial[1])):%d %m %Y}"]
+    if re.fullmatch(r"\d{7,8}", cell):  # 19120304 fits both ways, and a leading zero may be lost.
+        cell = cell.zfill(8)
+        readings = [(cell[:2], cell[2:4], cell[4:]), (cell[6:], cell[4:6], cell[:4])]
+    else:
+        cell = WORD.sub(lambda word: _in_german(word[0]), cell)
+        cell = re.sub(r"^([^\W\d]+)\W*(\d\d?)\b(?=\W+\d)", r"\2 \1", cell)  # April 3, 1950
+        if not (written := WrittenDate.read(cell)):
+            return None
+        if sorted(written.roles) != ["d", "m", "y"]:
+            return []
+        numbers, year = written.numbers(), dict(written.fields)["y"]
+        years = [year] if len(year) == 4 else [f"19{year}", f"20{year}"]
+        readings = [(str(numbers["d"]), str(numbers["m"]), year) for year in years]
+        if written.roles == "dmy" and re.fullmatch(r"\d+[/-]\d+[/-]\d+", cell):
+            readings += [(month, day, year) for day, month, year in readings]
+    days = [
+        f"{day} {month} {year}"
+        for day, month, year in readings
+        if int(day) <= 31 and int(month) <= 12 and year[:2] in ("18", "19", "20")
+    ]
+    return days or None
 
 
-def _lines(source: PathLike | None) -> Iterable[str]:
-    lines = []
-    for file in source_files(source) if source else ():
-        if suffix_of(file) not in ("", ".txt", ".csv", ".tsv", ".lst", ".list"):
-            raise GeistmedError(f"{file} is no list. Save it as .txt, with one entry on each line.")
-        with open_text(file) as stream:
-            lines += [line.strip().strip('"') for line in stream]
-    return filter(str.strip, lines)
+def _in_german(word: str) -> str:
+    number = _ENGLISH_MONTHS.get(word.lower())
+    return MONTHS[number - 1] if number else word
+
+
+def _spellings(label: str, value: str) -> Iterator[Value]:
+    if label == "DATE":
+        day, month, year = map(int, value.split())
+        name = MONTHS[month - 1]
+        days, months = (str(day), f"{day:02}"), (str(month), f"{month:02}", name, name[:3])
+        for fields in product(days, months, (str(year), str(year)[2:])):
+            yield label, " ".join(fields)
+        yield label, f"{year}{month:02}{day:02}"
+    elif label in ("STREET", "CITY"):
+        yield from _address_parts(label, value)
+    elif label == "PHONE":
+        yield label, value
+        national = re.sub(r"^[^\w+]*((\+|00) ?4[139])?\W*0?", "", value)
+        for prefix in ("0", "49", "43", "41", "490", "430", "410", "0049", "0043", "0041"):
+            yield label, f"{prefix} {national}"
+    else:  # The column of an insurer may as well hold the patient's number there.
+        is_number = label == "ORGANIZATION" and re.fullmatch(r"\w{0,3}[\d\W]+", value)
+        yield "ID" if is_number else label, value
+        yield label, re.sub(r"^0+(?=\d+$)", "", value)
+
+
+def _address_parts(label: str, address: str) -> Iterator[Value]:
+    for part in filter(None, re.split(r"[,;]|\b(\d{4,5})\b", address)):
+        if part.isdigit():
+            yield "ZIP", part
+            label = "CITY"
+        else:
+            yield label, part
+            # A street is also written without its number, and a town without its river.
+            yield label, re.split(r"\d|(?<=\w) (?:am|an|im|bei|ob) |\(", part)[0]

@@ -1,16 +1,37 @@
 """What stayed of the identifiers that are marked in gold data. White space is not counted."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from geistmed.clinical.deidentification.findings import Finding, common_label
+from geistmed.clinical.deidentification.findings import LABELS, Finding, common_label
 from geistmed.data.document import Document
 
-# Any one of these can lead to a person by itself.
-DIRECT_IDENTIFIERS = ("NAME", "ID", "PHONE", "EMAIL", "STREET")
+# None of these leads to a person by itself. Any other label may, such as a site's own.
+INDIRECT_IDENTIFIERS = frozenset(LABELS) - {"NAME", "ID", "PHONE", "EMAIL", "STREET"}
+
+
+@dataclass(frozen=True)
+class StayedSpan:
+    """A marked span that stayed, whole or in part.
+
+    Attributes:
+        document: The gold document's number.
+        text: The span as it is marked.
+        stayed: What is left of it, with "…" for each replaced part.
+        is_direct: Whether it counts as a direct identifier that the document keeps.
+    """
+
+    document: int
+    start: int
+    end: int
+    label: str
+    text: str
+    stayed: str
+    is_direct: bool
 
 
 @dataclass(frozen=True)
@@ -32,7 +53,8 @@ class Leaks(Stayed):
         by_kind: The same counts for each gold label.
         by_document: The same for each gold document, by its number, since an id may be a name.
         documents_with_direct_identifier: How many documents keep most of the characters of a
-            name, id, telephone number, e-mail address or street.
+            name, id, telephone number, e-mail address, street, or span with an unknown label.
+        stayed: The spans that stayed, in the order of the gold documents. They are identifiers.
     """
 
     by_kind: dict[str, Stayed]
@@ -41,6 +63,18 @@ class Leaks(Stayed):
     other_replaced: int
     share_other_replaced: float
     documents_with_direct_identifier: int
+    stayed: list[StayedSpan]
+
+    def summary(self) -> str:
+        """Returns the main figures in words."""
+        return (
+            f"Of {self.spans:,} marked spans, {self.spans_stayed:,} stayed whole or in part, with "
+            f"{self.share_stayed:.1%} of the marked characters. "
+            f"{self.share_other_replaced:.2%} of the other text was replaced. "
+            f"{self.documents_with_direct_identifier:,} of {len(self.by_document):,} documents "
+            "keep most of a direct identifier: a name, id, telephone number, e-mail address, "
+            "street, or span with an unknown label."
+        )
 
 
 def _stayed(counts: Counter[str]) -> Stayed:
@@ -55,6 +89,7 @@ class LeakCounter:
     def __init__(self) -> None:
         self._kinds: dict[str, Counter[str]] = defaultdict(Counter)
         self._documents: dict[int, Counter[str]] = {}
+        self._stayed: list[StayedSpan] = []
 
     def add(self, number: int, gold: Document, findings: Sequence[Finding]) -> None:
         visible = np.array([not character.isspace() for character in gold.text], dtype=bool)
@@ -70,8 +105,20 @@ class LeakCounter:
             self._kinds[entity.label].update(
                 spans=1, spans_stayed=int(left > 0), characters=size, characters_stayed=left
             )
-            if common_label(entity.label) in DIRECT_IDENTIFIERS and 2 * left > size:
-                counts["direct"] = 1
+            is_direct = common_label(entity.label) not in INDIRECT_IDENTIFIERS and 2 * left > size
+            counts["direct"] |= is_direct
+            if left:
+                is_gone = visible[offsets] & ~stayed[offsets]
+                rest = "".join(
+                    "\0" if gone else gold.text[at]
+                    for at, gone in zip(offsets, is_gone, strict=True)
+                )
+                rest = re.sub(r"\0(\s*\0)*", "…", rest)
+                self._stayed.append(
+                    StayedSpan(
+                        number, entity.start, entity.end, entity.label, entity.text, rest, is_direct
+                    )
+                )
         other = visible & ~marked
         counts.update(
             characters=int((marked & visible).sum()),
@@ -92,6 +139,7 @@ class LeakCounter:
             other_replaced=total["other_replaced"],
             share_other_replaced=total["other_replaced"] / max(total["other"], 1),
             documents_with_direct_identifier=total["direct"],
+            stayed=sorted(self._stayed, key=lambda span: (span.document, span.start)),
         )
 
 

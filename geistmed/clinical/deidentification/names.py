@@ -8,6 +8,7 @@ from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.ready_models.word_lists import word_list
 from geistmed.corpus.rules import STOP_WORDS
 from geistmed.data.view import WORD, View, spelling_key
+from geistmed.errors import GeistmedError
 
 PARTICLES = frozenset(
     "von vom van de del della di da du dos le la zu zur zum ter ten der den al el bin ibn".split()  # noqa: SIM905
@@ -22,6 +23,26 @@ SALUTATION = re.compile(r"\b(?:Herrn?|HERRN?|Frau|FRAU)\b|\b(?:Hrn?|Fr)\.")
 
 _ENDINGS = ("", "s", "es", "ens", "sche", "schen", "scher", "sches")
 _SHORTEST_INFLECTED = 3  # letters of a name that takes an ending; "Les" is no form of "Le"
+_UNACCENTED = str.maketrans("\u0131łøđðæœ", "iloddao")  # letters that Unicode does not take apart
+_CASE_CONTEXT = 80  # characters to each side, within which German has a capitalized word
+# A letter that the file's encoding lacks, and UTF-8 that was read as Windows-1252.
+_GARBLED = re.compile(r"\w*(?:[?\ufffd]\w|Ã[\xa0-\xbf\u0178\u0153\u2013\u201e])\w*")
+
+
+def name_key(word: str) -> str:
+    """Returns a word's spelling key, with Turkish, Polish and Nordic letters as Germans type them.
+
+    Stored keys for surrogates depend on `spelling_key` as it is.
+    """
+    return spelling_key(word if word.isascii() else word.lower().translate(_UNACCENTED))
+
+
+def refuse_garbled(value: str, where: str) -> None:
+    """Raises an error if saving has destroyed a letter of a value, which then is never found."""
+    if garbled := _GARBLED.search(value):
+        raise GeistmedError(
+            f"{where}: '{garbled[0]}' has lost a letter. Correct it, and save the file as UTF-8."
+        )
 
 
 @cache
@@ -70,23 +91,34 @@ class Names:
         self._labels: dict[str, str] = {}  # by the word's spelling key
 
     def add(self, word: str, label: str = "NAME") -> None:
-        self._labels.setdefault(spelling_key(word), label)
+        self._labels.setdefault(name_key(word), label)
 
     def find(self, view: View) -> Iterator[Finding]:
         """Yields each word of the view that is one of the names, or an inflected form of one."""
         for word in WORD.finditer(view.text) if self._labels else ():
             if word[0][0].islower() and not self._are_certain:
                 continue
-            is_ordinary = word[0].lower() in ordinary_words()
-            if is_ordinary and (word[0].islower() or not self._are_certain):
+            if not (stem := self._stem(word[0])):
                 continue
-            if stem := self._stem(word[0]):
-                is_sure = stem == spelling_key(word[0]) and not is_ordinary
+            is_ordinary = word[0].lower() in ordinary_words()
+            if not is_ordinary or (self._are_certain and self._may_be_a_name(view.text, word)):
+                is_sure = stem == name_key(word[0]) and not is_ordinary
                 yield Finding(*word.span(), self._labels[stem], self._found_by, is_sure)
+
+    def _may_be_a_name(self, text: str, word: re.Match[str]) -> bool:
+        """Lower case makes "klein" a word, unless a name surrounds it or nothing has a capital."""
+        before = WORD.findall(text[max(word.start() - _CASE_CONTEXT, 0) : word.start()])
+        after = WORD.findall(text[word.end() : word.end() + _CASE_CONTEXT])
+        return (
+            not word[0].islower()
+            or not any(map(str.istitle, before + after))
+            or any(other.lower() in ("herr", "herrn", "frau") for other in before[-1:])
+            or any(name_key(other) in self._labels for other in before[-1:] + after[:1])
+        )
 
     def _stem(self, word: str) -> str | None:
         for ending in filter(word.lower().endswith, _ENDINGS):
-            stem = spelling_key(word[: len(word) - len(ending)])
+            stem = name_key(word[: len(word) - len(ending)])
             if stem in self._labels and (not ending or len(stem) >= _SHORTEST_INFLECTED):
                 return stem
         return None

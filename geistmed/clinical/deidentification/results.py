@@ -17,6 +17,7 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.layout.columns import fold
 from geistmed.data.writers.names import with_files
 from geistmed.errors import GeistmedError, listed
+from geistmed.evaluation.report.page import claim_report
 from geistmed.outputs import staged_file, staged_folder
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 CONTEXT = 40  # characters on each side of a finding in the review list
 REVIEW_COLUMNS = (
     *("id", "original_id", "field", "start", "end", "label", "found_by"),
-    *("before", "text", "after"),
+    *("before", "text", "after", "score", "replacement"),
 )
 
 
@@ -37,6 +38,7 @@ class ResultFiles:
     Attributes:
         out: The JSON Lines file, or the folder of text files.
         review: The list of replacements.
+        report: The page with the letters and the record of the run.
         columns: Beside a folder, the table of what a text file cannot hold.
     """
 
@@ -57,10 +59,11 @@ class ResultFiles:
             self.out = self._claim_folder(inputs)
         else:
             self.out = claim_file(settings.out, inputs, JSON_LINES)
-        # Neither of these may get into a folder that is meant to be handed on.
+        # None of these may get into a folder that is meant to be handed on.
         apart = [*inputs, self.out] if self._is_folder else inputs
         self.review = claim_file(settings.review, apart, CSV) if settings.review else None
         self._found = claim_file(settings.found, apart, JSON_LINES) if settings.found else None
+        self.report = claim_report(settings.report, apart) if settings.report else None
         self._left_out = Counter[str]()
 
     def _claim_folder(self, inputs: Sequence[Path]) -> Path:
@@ -95,8 +98,12 @@ class ResultFiles:
     def opened(self) -> Iterator[Callable[[Anonymized], None]]:
         """Yields a function that writes one document. The files appear when the block succeeds."""
         with ExitStack() as stack:
-            add_finding = stack.enter_context(staged_sheet(self.review, REVIEW_COLUMNS))
-            originals = stack.enter_context(staged_file(self._found)) if self._found else None
+            add_finding = stack.enter_context(
+                staged_sheet(self.review, REVIEW_COLUMNS, private=True)
+            )
+            originals = (
+                stack.enter_context(staged_file(self._found, private=True)) if self._found else None
+            )
             write_result = stack.enter_context(
                 self._letters() if self._is_folder else self._lines()
             )
@@ -161,11 +168,13 @@ class ResultFiles:
 
 
 def _review_rows(anonymized: Anonymized) -> Iterator[tuple[object, ...]]:
-    fields = zip(
-        ("text", "text_pair"), anonymized.original.texts, anonymized.findings, strict=False
-    )
-    for field, text, findings in fields:
-        for finding in findings:
+    for place, text in enumerate(anonymized.original.texts):
+        field = ("text", "text_pair")[place]
+        for finding, new in zip(
+            anonymized.findings[place], anonymized.replacements[place], strict=True
+        ):
             start, end = finding.start, finding.end
             before, after = text[max(start - CONTEXT, 0) : start], text[end : end + CONTEXT]
-            yield field, start, end, finding.label, finding.found_by, before, text[start:end], after
+            score = "" if finding.score is None else f"{finding.score:.2f}"
+            found = field, start, end, finding.label, finding.found_by
+            yield *found, before, text[start:end], after, score, new

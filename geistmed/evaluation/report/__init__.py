@@ -1,1 +1,1 @@
-"""The HTML page of `geistmed evaluate --report`."""
+"""The HTML pages of `--report`."""

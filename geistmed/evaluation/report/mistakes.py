@@ -2,28 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import chain
 
 from geistmed.data.document import Document, Entity
+from geistmed.evaluation.report.marking import Piece, passage, stretches
 from geistmed.tasks.attributes import stated
 from geistmed.tasks.task import Task
 
 SHOWN = 25  # documents
-CONTEXT = 60  # characters to each side of an entity
 MAX_ENTITIES, MAX_RELATIONS = 60, 20  # errors in one document
 MAX_TEXT = 3000  # characters of a document that is labelled as a whole
 
 Link = tuple[Entity, Entity, str]  # a relation's head, its tail and its label
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A stretch of text that has the same marks throughout."""
-
-    text: str
-    kind: str  # "", "missed", "spurious", "both" or "right"
-    tags: list[tuple[str, str]]  # the kind and label of each entity that ends here
-    depth: int = 0  # how many different spans lie over it
 
 
 @dataclass(frozen=True)
@@ -95,7 +85,7 @@ def _with_relations(mistake: Mistake, text: str, kinds: dict[Link, str]) -> Mist
     relations = []
     for (head, tail, label), kind in sorted(kinds.items())[:MAX_RELATIONS]:
         ends = {replace(head, label="head"): kind, replace(tail, label="tail"): kind}
-        passages = (_passage(text, *stretch, ends) for stretch in _stretches(text, sorted(ends)))
+        passages = (passage(text, *stretch, ends) for stretch in stretches(text, sorted(ends)))
         relations.append(WrongRelation(kind, label, list(chain.from_iterable(passages))))
     note = mistake.note + (f"; wrong relations: {len(kinds)}" if kinds else "")
     if len(kinds) > MAX_RELATIONS:
@@ -113,46 +103,11 @@ def _marked(document: Document, true: set[Entity], guessed: set[Entity]) -> Mist
     kinds = dict.fromkeys(true, "missed") | dict.fromkeys(guessed, "spurious")
     kinds |= dict.fromkeys(true & guessed, "right")
     wrong, text = sorted(true ^ guessed), document.text
-    stretches = _stretches(text, wrong[:MAX_ENTITIES])
     note = f"{len(true - guessed)} missed, {len(guessed - true)} spurious"
     if len(wrong) > MAX_ENTITIES:
         note += f"; the first {MAX_ENTITIES} are shown"
-    passages = [_passage(text, start, end, kinds) for start, end in stretches]
+    passages = [passage(text, *stretch, kinds) for stretch in stretches(text, wrong[:MAX_ENTITIES])]
     return Mistake(document.id, [], [], passages, note)
-
-
-def _stretches(text: str, entities: Sequence[Entity]) -> list[tuple[int, int]]:
-    """Return the start and end of the text around sorted entities, joined where they meet."""
-    stretches: list[tuple[int, int]] = []
-    for entity in entities:
-        start, end = max(entity.start - CONTEXT, 0), min(entity.end + CONTEXT, len(text))
-        if stretches and start <= stretches[-1][1]:
-            stretches[-1] = stretches[-1][0], max(end, stretches[-1][1])
-        else:
-            stretches.append((start, end))
-    return stretches
-
-
-def _passage(text: str, start: int, end: int, kinds: dict[Entity, str]) -> list[Piece]:
-    """Cut at every entity's edges, since gold and predicted spans may overlap in any way."""
-    near = sorted(entity for entity in kinds if entity.start < end and entity.end > start)
-    all_edges = (edge for entity in near for part in entity.parts for edge in part)
-    edges = {edge for edge in all_edges if start < edge < end}
-    pieces = [Piece("… " if start else "", "", [])]
-    for left, right in pairwise(sorted({start, end, *edges})):
-        covering = [
-            entity
-            for entity in near
-            if any(first < right and last > left for first, last in entity.parts)
-        ]
-        present = {kinds[entity] for entity in covering}
-        wrong = present - {"right"}
-        kind = "both" if len(wrong) == 2 else min(wrong or present, default="")
-        ending = (entity for entity in covering if min(entity.end, end) == right)
-        tags = [(kinds[entity], entity.label) for entity in ending]
-        depth = len({entity.parts for entity in covering})
-        pieces.append(Piece(text[left:right], kind, tags, depth))
-    return [*pieces, Piece(" …" if end < len(text) else "", "", [])]
 
 
 def label_mistakes(

@@ -1,18 +1,17 @@
-"""The HTML report. It holds patients' text, so it is one file with no script and no link."""
+"""Where a report may lie, and the page of `geistmed evaluate --report`."""
 
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
-
-from jinja2 import Environment, StrictUndefined
 
 from geistmed.claims import claim_file, is_model_folder
 from geistmed.data.document import Document
 from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.evaluation.report import figures
+from geistmed.evaluation.report.frame import write_page
 from geistmed.evaluation.report.mistakes import SHOWN, entity_mistakes, evidence_of, label_mistakes
-from geistmed.outputs import PathLike, staged_file
+from geistmed.outputs import PathLike
 from geistmed.tasks.task import Metrics, Task, averages
 
 
@@ -55,11 +54,9 @@ def write_report(
         for key, table in metrics.items()
         if key.startswith("per_") and isinstance(table, dict) and table
     }
-    templates = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    source = files(__package__).joinpath("page.html.jinja").read_text("utf-8")
-    page = templates.from_string(source).render(
+    write_page(
+        file,
+        files(__package__).joinpath("page.html.jinja").read_text("utf-8"),
         facts=facts,
         metrics=metrics,
         averages=averages(metrics),
@@ -77,5 +74,3 @@ def write_report(
         wrong=wrong,
         mistakes=mistakes,
     )
-    with staged_file(file) as stream:
-        stream.write(page)
