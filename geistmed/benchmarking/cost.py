@@ -1,8 +1,9 @@
-"""Timing a model on a few test documents, for its speed and for an estimate of its training."""
+"""Timing a model on a few documents, for its speed and for an estimate of its training."""
 
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from geistmed.finetuning.learner import Learner
 from geistmed.finetuning.learners.encoder import EncoderLearner
@@ -12,12 +13,29 @@ from geistmed.prediction.inference import compute_logits
 from geistmed.runtime.hardware import PASS_TOKENS
 from geistmed.tasks.encoding import Encoded
 
-TIMED_PASSES = 2
+MIN_TIMINGS, MAX_TIMINGS, SECONDS = 2, 5, 5.0  # a timing is repeated while that is cheap
 TRAINING_FACTOR = 3  # a backward pass costs about twice a forward one
 
 
 def _tokens(documents: Iterable[Encoded]) -> int:
     return sum(len(window.input_ids) for encoded in documents for window in encoded.windows)
+
+
+def _seconds_per_token(network: Any, learner: EncoderLearner, documents: list[Encoded]) -> float:
+    """Time the network as `predict` runs it, on a sample from all over the documents.
+
+    The best timing counts. The first pass sets up kernels, and other programs only slow one down.
+    """
+    hardware = learner.training_hardware
+    budget = PASS_TOKENS[hardware.kind]
+    spread_out = documents[:: max(_tokens(documents) // budget, 1)]
+    sample = next(groups_of(spread_out, lambda encoded: _tokens([encoded]), budget))
+    timings: list[float] = []
+    while len(timings) < MIN_TIMINGS or (len(timings) < MAX_TIMINGS and sum(timings) < SECONDS):
+        started = time.perf_counter()
+        list(compute_logits(network, learner.encoder, sample, hardware))
+        timings.append(time.perf_counter() - started)
+    return min(timings) / _tokens(sample)
 
 
 @dataclass(frozen=True)
@@ -29,27 +47,20 @@ class Cost:
 
     @classmethod
     def measure(cls, learner: Learner, epochs: int) -> "Cost":
-        """Time the network as `predict` runs it, on documents from all over the test set."""
+        """Time test and training texts apart, since a token's cost depends on its row's length."""
         if not isinstance(learner, EncoderLearner):
             return cls()
-        hardware, test = learner.training_hardware, learner.encoded["test"]
-        budget = TIMED_PASSES * PASS_TOKENS[hardware.kind]
-        spread_out = test[:: max(_tokens(test) // budget, 1)]
-        sample = next(groups_of(spread_out, lambda encoded: _tokens([encoded]), budget))
         network = learner.head.load()
-        hardware.hold(network)
-        warm_up = [min(sample, key=lambda encoded: encoded.length)]
-        list(compute_logits(network, learner.encoder, warm_up, hardware))
-        started = time.perf_counter()
-        list(compute_logits(network, learner.encoder, sample, hardware))
-        tokens_per_second = _tokens(sample) / (time.perf_counter() - started)
-
-        if isinstance(learner, LoopLearner):
-            trained = sum(len(window.input_ids) for window, _ in learner.rows.typical)
-            tokens = epochs * (TRAINING_FACTOR * trained + _tokens(learner.encoded["validation"]))
-        else:  # a frozen encoder reads each text once
-            tokens = _tokens(learner.encoded["train"] + learner.encoded["validation"])
-        return cls(
-            tokens_per_second * len(test) / _tokens(test),
-            (tokens + _tokens(test)) / tokens_per_second,
+        learner.training_hardware.hold(network)
+        train, validation, test = (
+            learner.encoded[role] for role in ("train", "validation", "test")
         )
+        reading = _seconds_per_token(network, learner, test)
+        if isinstance(learner, LoopLearner):
+            rows = [replace(train[0], windows=[window]) for window, _ in learner.rows.typical]
+            epoch = TRAINING_FACTOR * _tokens(rows) * _seconds_per_token(network, learner, rows)
+            seconds = epochs * (epoch + _tokens(validation) * reading)
+        else:  # a frozen encoder reads each text once
+            seconds = _tokens(train + validation) * _seconds_per_token(network, learner, train)
+        testing = _tokens(test) * reading
+        return cls(len(test) / testing, seconds + testing)

@@ -19,6 +19,7 @@ from geistmed.errors import GeistmedError, listed
 from geistmed.evaluation.compare import sampling_units
 from geistmed.evaluation.labelled_set import LabelledSet
 from geistmed.evaluation.metrics import OFFICIAL_METRICS, check_metric, measure, tally
+from geistmed.processes import stop_if_signalled
 from geistmed.tasks.scores import CONFIDENCE, resample
 from geistmed.tasks.task import averages
 
@@ -109,6 +110,7 @@ class Scorer:
             return np.concatenate(figures).tolist()
         values: list[float] = []
         for times_drawn in (column for weights in samples for column in weights.T):
+            stop_if_signalled()
             drawn = np.repeat(np.arange(len(self.units)), times_drawn.astype(int)).tolist()
             sample = self.gold.in_order(drawn), predicted.in_order(drawn)
             scores = measure(*sample, self.task, self.official, final=False)

@@ -98,13 +98,13 @@ def checked(
         _warn_if_degenerate(labels, count, source)
 
 
-def check_text(document: Document) -> None:
+def check_text(document: Document, limit: int = MAX_CHARACTERS) -> None:
     """Refuses a document that is too long to tokenize, or that is no valid Unicode."""
     where, pair = document.origin or document.id, document.text_pair or ""
-    if (size := len(document.text) + len(pair)) > MAX_CHARACTERS:
+    if (size := len(document.text) + len(pair)) > limit:
         raise GeistmedError(
             f"{where}: the document has {size:,} characters, and the limit is "
-            f"{MAX_CHARACTERS:,}. Split it into several."
+            f"{limit:,}. Split it into several."
         )
     try:
         (document.text + pair).encode()

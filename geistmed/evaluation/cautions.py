@@ -11,12 +11,17 @@ from geistmed.tasks.task import Task
 TINY = 50  # documents: with fewer, each of them is worth over two points
 
 
+def wording(document: Document) -> tuple[str, ...]:
+    """Return what the copies of a text share, though an export has changed their white space."""
+    return tuple("".join(text.split()) for text in document.texts)
+
+
 def overlaps(
     train: Sequence[Document], scored: Sequence[Document], role: str, column: str | None
 ) -> list[str]:
     """Warn of the texts, and the patients in `column`, that are also in the training data."""
-    train_texts = {tuple(document.texts) for document in train}
-    shared = {"texts": sum(tuple(document.texts) in train_texts for document in scored)}
+    train_texts = set(map(wording, train))
+    shared = {"texts": sum(wording(document) in train_texts for document in scored)}
     if column:
         train_patients = {group_of(document, column) for document in train}
         scored_patients = {group_of(document, column) for document in scored}

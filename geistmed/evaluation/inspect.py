@@ -75,6 +75,7 @@ class InspectResult:
         out: The file or folder that was written.
         spans_with_gaps: The number of discontinuous spans.
         attributes: For each attribute, how many spans have each value.
+        relations: How often each label of a relation occurs, the most frequent first.
 
     Example:
         >>> inspect(InspectSettings(["Kein Fieber.", "Kein Fieber."])).duplicates
@@ -97,6 +98,7 @@ class InspectResult:
     out: Path | None
     spans_with_gaps: int
     attributes: dict[str, dict[str, int]]
+    relations: dict[str, int]
 
 
 def _estimate_tokens(document: Document) -> int:
@@ -161,6 +163,7 @@ class _Tally:
     """The running counts. They take a few bytes for each document, and none of its text."""
 
     labels: Counter[str] = field(default_factory=Counter)
+    relations: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     attributes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     characters: "array[int]" = field(default_factory=lambda: array("q"))
@@ -171,6 +174,7 @@ class _Tally:
     def add(self, document: Document, labels: Sequence[str], tokens: int) -> None:
         texts, entities = document.texts, document.entities or ()
         self.labels.update(labels)
+        self.relations.update(relation.label for relation in document.relations)
         self.characters.append(sum(map(len, texts)))
         self.tokens.append(tokens)
         self.counts["unlabelled"] += not labels
@@ -244,4 +248,5 @@ def inspect(settings: InspectSettings) -> InspectResult:
         out=output.path if output else None,
         spans_with_gaps=tally.counts["gaps"],
         attributes={name: dict(values.most_common()) for name, values in tally.attributes.items()},
+        relations=dict(tally.relations.most_common()),
     )

@@ -10,6 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from geistmed.data.document import Document
 from geistmed.data.groups import group_of
 from geistmed.errors import GeistmedError
+from geistmed.evaluation.cautions import wording
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ def _inseparable(documents: Sequence[Document], column: str | None) -> list[list
     groups = DisjointSet(range(len(documents)))
     first_with: dict[object, int] = {}
     for index, document in enumerate(documents):
-        groups.merge(index, first_with.setdefault(tuple(document.texts), index))
+        groups.merge(index, first_with.setdefault(wording(document), index))
         if column:
             groups.merge(index, first_with.setdefault(group_of(document, column), index))
     return sorted(map(sorted, groups.subsets()))

@@ -22,7 +22,7 @@ MIN_ROOM = 4
 Span = tuple[int, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Word:
     """A run of letters and digits, or one other character, with the tokens that spell it."""
 

@@ -24,7 +24,7 @@ from scipy.special import expit
 
 from geistmed.data.document import Document
 from geistmed.tasks.encoding import Encoded, Word, join_windows
-from geistmed.tasks.span_outputs import RANK, member_words
+from geistmed.tasks.span_outputs import RANK, member_words, running_sums
 
 # What is known of a pair without the encoder, and the weight that it has before any data is seen.
 # A rival is another span that could take the head's or the tail's place.
@@ -45,6 +45,7 @@ FEATURES = {
 SEPARATORS = [re.compile(pattern) for pattern in (r"\r\n?|\n", r"[.!?](?=\s)", r";|,(?!\d)")]
 MAX_COUNT = 2  # of the separators or rivals between two spans; more say nothing new
 NEIGHBOURS = 8  # a span is paired with this many fitting spans to each side
+PAIRS_AT_ONCE = 4096  # scoring a pair takes over a kilobyte
 PRIOR_STRENGTH = 1.0  # the ridge penalty that holds the regression near the weights above
 # A dozen outputs add up to the type's and the features' terms. Undamped, their random start and
 # each training step would move a pair's logit several times as far as a word's.
@@ -245,8 +246,8 @@ def pair_probabilities(
     """
 
     def score(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        sums = np.pad(outputs.cumsum(0, dtype=float), ((1, 0), (0, 0)))
-        return expit(pair_logits(sums, rows, np.asarray))
+        sums, blocks = running_sums(outputs), np.array_split(rows, len(rows) // PAIRS_AT_ONCE + 1)
+        return expit(np.concatenate([pair_logits(sums, block, np.asarray) for block in blocks]))
 
     probabilities, context = np.empty(len(table)), np.full(len(table), -1)
     for number, held, margin in held_by_windows(encoded, table):

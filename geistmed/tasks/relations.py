@@ -16,10 +16,11 @@ from geistmed.tasks import relation_outputs as layout
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.relation_outputs import PAIR_WIDTH, PLACES, RelationType
 from geistmed.tasks.scored_words import word_spans
+from geistmed.tasks.scores import Tally
 from geistmed.tasks.span_outputs import LEAD, LIKELY, PAIR_CLASSES, PAIRED, WEIGHT, label_columns
-from geistmed.tasks.span_scores import relation_items, score_spans
+from geistmed.tasks.span_scores import relation_items, tally_spans
 from geistmed.tasks.spans import SLACK, SpanTask
-from geistmed.tasks.task import IGNORE, Items, Metrics
+from geistmed.tasks.task import IGNORE, Items
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -169,10 +170,8 @@ class RelationTask(SpanTask):
         relations.sort(key=lambda relation: (relation.head, relation.tail, relation.label))
         return replace(document, relations=tuple(relations))
 
-    def score(
-        self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
-    ) -> Metrics:
-        return score_spans(gold, predicted, final, with_relations=True)
+    def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
+        return tally_spans(gold, predicted, with_relations=True)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         types = _longest_distances(encoded.document for encoded in documents)

@@ -105,12 +105,20 @@ def document_targets(encoded: Encoded, class_ids: Mapping[str, int]) -> np.ndarr
     return table
 
 
+def running_sums(outputs: np.ndarray) -> np.ndarray:
+    """Return for each token, and for one more, the sum of the outputs of all tokens before it."""
+    sums = np.zeros((len(outputs) + 1, outputs.shape[1]))
+    for column in range(outputs.shape[1]):  # All at once, numpy would first make a copy in float64.
+        outputs[:, column].cumsum(dtype=float, out=sums[1:, column])
+    return sums
+
+
 class TokenOutputs:
     """The outputs for all tokens of one document, from which its spans are decoded."""
 
     def __init__(self, words: Sequence[Word], logits: np.ndarray) -> None:
         self.words = [word for word in words if word.tokens.stop <= len(logits)]
-        self.logits, self.sums = logits, np.pad(logits.cumsum(0, dtype=float), ((1, 0), (0, 0)))
+        self.logits, self.sums = logits, running_sums(logits)
         self.first = np.array([word.tokens.start for word in self.words], dtype=int)
         self.stop = np.array([word.tokens.stop for word in self.words], dtype=int)
 
@@ -118,6 +126,11 @@ class TokenOutputs:
         """Average the outputs over the tokens from one word to another."""
         low, high = self.first[first], self.stop[last]
         return (self.sums[high] - self.sums[low]) / np.expand_dims(high - low, -1)
+
+    def _by_word(self, column: int) -> np.ndarray:
+        """Return each word's probability for one output."""
+        sums = self.sums[:, column]
+        return expit((sums[self.stop] - sums[self.first]) / (self.stop - self.first))
 
     def spans(
         self, labels: Mapping[str, Columns], longest: int, least_score: float = POSSIBLE
@@ -136,9 +149,8 @@ class TokenOutputs:
     ) -> Iterator[tuple[float, str, list[int]]]:
         """Yield the score, the label and the words of each span with at least that score."""
         indices = np.arange(len(self.words))
-        by_word = expit(self.mean(indices, indices))
         for label, columns in labels.items():
-            inside, start, end, gap = (by_word[:, columns[kind]] for kind in KINDS[:4])
+            inside, start, end, gap = (self._by_word(columns[kind]) for kind in KINDS[:4])
             before, after = _neighbours(inside)
             start, end = 1 - before * (1 - start), 1 - after * (1 - end)
             for first in np.flatnonzero(inside * start >= least_score).tolist():

@@ -3,9 +3,10 @@
 from bisect import bisect_right, insort
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from statistics import fmean
+
+import numpy as np
 
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.data.spans import trimmed
@@ -134,17 +135,37 @@ def _on_gold_spans(
     return gold_items, predicted_items
 
 
-def score_spans(
-    gold: Sequence[Document],
-    predicted: Sequence[Document],
-    final: bool,
-    with_relations: bool = False,
-) -> Metrics:
-    """Score the spans, and whichever of attributes and relations the gold documents have.
+@dataclass
+class SpanTally(Tally):
+    """The counts of the spans, and of their `layers`: "attribute" and "relation".
 
-    Those two are scored end to end, and as `given_*` on the gold spans. `overall_f1` is the mean
-    of the spans' F1 and of their `given_f1`, so that a missed span is not counted twice.
+    A layer is scored end to end, and as `given_*` on the gold spans. `overall_f1` is the mean of
+    the spans' F1 and of the layers' `given_f1`, so that a missed span is not counted twice.
     """
+
+    layers: dict[str, Tally] = field(default_factory=dict)
+
+    def figures(self, weights: np.ndarray) -> tuple[Figures, dict[str, Figures]]:
+        overall, by_label = super().figures(weights)
+        f1_by_layer, of_layers = [overall["f1"]], {}
+        for layer, tally in self.layers.items():
+            figures, _ = tally.figures(weights)
+            of_layers |= {f"{layer}_{name}": values for name, values in figures.items()}
+            is_in_sample = tally.counts.wanted.sum(0) @ weights > 0
+            f1_by_layer.append(np.where(is_in_sample, figures["given_f1"], np.nan))
+        overall["overall_f1"] = np.nanmean(f1_by_layer, axis=0)
+        return _without_macro(overall | of_layers), by_label
+
+    def scores(self, final: bool = False) -> Metrics:
+        return super().scores(final) | {
+            f"per_{layer}": tally.scores(final)["per_label"] for layer, tally in self.layers.items()
+        }
+
+
+def tally_spans(
+    gold: Sequence[Document], predicted: Sequence[Document], with_relations: bool = False
+) -> SpanTally:
+    """Count the spans, and whichever of attributes and relations the gold documents have."""
     gold_spans, predicted_spans = list(map(_spans, gold)), list(map(_spans, predicted))
     gold_keys = [set(map(_identity, spans)) for spans in gold_spans]
     predicted_keys = [set(map(_identity, spans)) for spans in predicted_spans]
@@ -152,28 +173,15 @@ def score_spans(
     others = {"overlap_": Counts(gold_keys, by_overlap)}
     if any(map(inner, gold_spans)):
         others["nested_"] = Counts(*zip(*map(_nested, gold_spans, predicted_spans), strict=True))
-    metrics = Tally(Counts(gold_keys, predicted_keys), others=others, revise=_without_macro).scores(
-        final
-    )
+    tally = SpanTally(Counts(gold_keys, predicted_keys), others=others)
 
     layers: dict[str, Callable[[Document], Items]] = {"attribute": _attribute_items}
     if with_relations:
         layers["relation"] = relation_items
-    f1_by_layer = [metrics["f1"]]
-    metrics["overall_f1"] = metrics["f1"]  # for its place among the scores
     for layer, items_of in layers.items():
-        if not any(gold_items := list(map(items_of, gold))):
-            continue
-        end_to_end = Counts(gold_items, list(map(items_of, predicted)))
-        judged = map(partial(_on_gold_spans, items_of), gold, predicted)
-        given = Counts(*zip(*judged, strict=True))
-        scores = Tally(end_to_end, others={"given_": given}).scores(final)
-        metrics[f"per_{layer}"] = scores.pop("per_label")
-        intervals = scores.pop("intervals", {})
-        for name in (name for name in scores if "macro_" not in name):
-            metrics[f"{layer}_{name}"] = scores[name]
-            if name in intervals:
-                metrics["intervals"][f"{layer}_{name}"] = intervals[name]
-        f1_by_layer.append(scores["given_f1"])
-    metrics["overall_f1"] = fmean(f1_by_layer)
-    return metrics
+        if any(gold_items := list(map(items_of, gold))):
+            end_to_end = Counts(gold_items, list(map(items_of, predicted)))
+            judged = map(partial(_on_gold_spans, items_of), gold, predicted)
+            given = Counts(*zip(*judged, strict=True))
+            tally.layers[layer] = Tally(end_to_end, others={"given_": given})
+    return tally

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from geistmed.data.checks import check_text
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
 from geistmed.tasks import span_outputs as layout
@@ -20,8 +21,9 @@ from geistmed.tasks.attributes import (
 from geistmed.tasks.encoding import Encoded, join_windows
 from geistmed.tasks.ner import ENTITY_CARD
 from geistmed.tasks.scored_words import word_spans
+from geistmed.tasks.scores import Tally
 from geistmed.tasks.span_outputs import FIRST, LEAD, PAIRED, RANK, STOP, WEIGHT
-from geistmed.tasks.span_scores import JudgedDocument, score_spans
+from geistmed.tasks.span_scores import JudgedDocument, tally_spans
 from geistmed.tasks.task import IGNORE, Metrics, Task, with_entities
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+MAX_CHARACTERS = 1_000_000  # Decoding holds dozens of outputs for each token of a document.
 SLACK = 2  # a span may have this many times the words of the longest in training
 # The least scores of a span that validation tries. Of equally good ones, it takes the earliest.
 THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, layout.POSSIBLE)
@@ -46,6 +49,10 @@ class SpanTask(Task):
     swaps_mentions = True
     decode_options = frozenset({"keep_spans"})
     card = replace(ENTITY_CARD, kind="span extractor", standalone_code="", standalone_note="")
+
+    def check(self, document: Document) -> None:
+        super().check(document)
+        check_text(document, MAX_CHARACTERS)
 
     def usable(self, documents: Sequence[Document], source: str) -> list[Document]:
         values = attribute_values(documents)
@@ -181,10 +188,13 @@ class SpanTask(Task):
         config.tuned_span_score = THRESHOLDS[f1.argmax()]
         return True
 
+    def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
+        return tally_spans(gold, predicted)
+
     def score(
         self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
     ) -> Metrics:
-        return score_spans(gold, predicted, final)
+        return self.tally(gold, predicted).scores(final)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         inexact = [

@@ -1,16 +1,19 @@
 """The paired difference, against closed forms and simulation."""
 
+import signal
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from geistmed import Document, Entity
+from geistmed import Document, Entity, Relation
 from geistmed.benchmarking import scoring
 from geistmed.benchmarking.scoring import ScoredRun, Scorer, paired_difference
 from geistmed.benchmarking.suite import load_suite
+from geistmed.processes import holding_signals
 from geistmed.tasks.classify import CLASSIFY
+from geistmed.tasks.scores import resample
 from geistmed.tasks.task import Task
 
 
@@ -94,6 +97,30 @@ def test_a_score_that_no_tally_gives_is_resampled_on_the_same_samples(monkeypatc
         lambda gold, predicted, *_: Task.tally(CLASSIFY, gold.documents, gold.documents),
     )
     assert scored(scorer, is_right).resampled == quick.resampled[:20]
+    with holding_signals():
+        signal.raise_signal(signal.SIGTERM)
+        with pytest.raises(KeyboardInterrupt):
+            scored(scorer, is_right)
+
+
+@pytest.mark.parametrize("task", ["spans", "relations"])
+def test_spans_are_counted_once_and_each_sample_gets_the_score_of_its_documents(task, monkeypatch):
+    drug, dose = Entity(0, 3, "DRUG"), Entity(4, 10, "DOSE")
+    plain = Document("", "ASS 100 mg", entities=(drug, dose))
+    related = replace(plain, relations=(Relation("dose", 0, 1),))
+    stopped = replace(plain, entities=(replace(drug, attributes={"stopped": True}), dose))
+    gold = [
+        replace(d, id=str(n)) for n, d in enumerate([related, related, stopped, stopped, plain])
+    ]
+    predicted = [related, plain, stopped, related, replace(plain, entities=(drug,))]
+    scorer, measure, calls = scorer_for(gold, task=task), scoring.measure, []
+    monkeypatch.setattr(scoring, "measure", lambda *a, **k: calls.append(1) or measure(*a, **k))
+    resampled = scorer.score(predicted, 0.0, []).resampled
+    assert (len(calls), len(resampled)) == (1, 1000)
+    for times_drawn, value in zip(next(resample(5)).T[:30], resampled, strict=False):
+        drawn = np.repeat(range(5), times_drawn.astype(int))
+        sample = ([side[index] for index in drawn] for side in (scorer.gold.documents, predicted))
+        assert value == pytest.approx(scorer.task.score(*sample)["overall_f1"], abs=1e-6)
 
 
 def test_a_published_metric_is_the_one_that_is_resampled():

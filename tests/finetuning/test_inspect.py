@@ -89,3 +89,17 @@ def test_users_text_cannot_drive_the_terminal(cli, tmp_path):
     assert "\x1b" not in shown
     assert "[red]a" in shown
     assert "[bold]" in shown
+
+
+def test_relations_are_counted(cli, tmp_path):
+    spans = [[0, 3, "DRUG"], [4, 10, "DOSE"], [11, 16, "SCHEDULE"]]
+    dose, schedule = {"label": "dose", "head": 0, "tail": 1}, {"label": "at", "head": 0, "tail": 2}
+    rows = [
+        {"text": "ASS 100 mg 1-0-0", "entities": spans, "relations": relations}
+        for relations in ([schedule, dose], [dose], [])
+    ]
+    command = ("inspect", tiny.write_jsonl(tmp_path / "a.jsonl", rows), "--task", "relations")
+    assert list(cli(*command, "--json").json["relations"].items()) == [("dose", 2), ("at", 1)]
+    assert ["dose", "2"] in map(str.split, cli(*command).stdout.splitlines())
+    tiny.write_jsonl(tmp_path / "a.jsonl", rows[2:])
+    assert "Relations: 0." in cli(*command).stdout

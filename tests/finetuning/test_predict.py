@@ -178,3 +178,15 @@ def test_the_commands_threshold_is_a_filter_on_its_scores(cli, learned):
     assert sure == [entity for entity in every if entity["score"] >= middle] != every
     assert entities("--text", "Die Lunge", "--json", "--threshold", 1) == []
     assert "must be from 0 to 1" in cli("predict", model, data, "--threshold", 90).stderr
+
+
+def test_a_list_of_texts_gives_a_list(learned):
+    predictor, texts = Predictor(learned("classify").out), ["Die Lunge", "Die Wunde ist gut"]
+    found = predictor(texts)
+    assert [(document.text, document.label) for document in found] == [
+        (text, predictor(text).label) for text in texts
+    ]
+    assert (len(predictor(texts[:1])), predictor([])) == (1, [])
+    assert [document.text_pair for document in predictor(texts, texts[::-1])] == texts[::-1]
+    with pytest.raises(GeistmedError, match="one string for each text"):
+        predictor(texts, texts[:1])

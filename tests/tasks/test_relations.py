@@ -4,6 +4,7 @@ import json
 import random
 import re
 import shutil
+import tracemalloc
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -167,6 +168,23 @@ def test_an_untrained_head_relates_by_line_and_across_windows_but_not_beyond_its
     assert related(["Knie", *["und"] * config.relation_reach, "gut"], always) == [(0, 1)]
     assert related(["Knie", *["und"] * (config.relation_reach + 1), "gut"], always) == []
     assert related([], always) == []
+
+
+def test_decoding_needs_little_more_than_a_copy_of_the_outputs_and_their_sums():
+    _, config, class_ids = prepared([EXAMPLE])
+    encoded = DocumentEncoder(tiny.tokenizer(), 512)(document_of(["und"] * 5000))
+    logits = constant_logits(encoded, np.full(len(class_ids), -9, np.float32))
+    tracemalloc.start()
+    RELATIONS.decode(encoded, logits, config)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 * encoded.length * len(class_ids)  # 4 bytes for an output, and 8 for its sum
+
+
+def test_a_letter_of_over_a_million_characters_is_refused():
+    RELATIONS.check(Document("letter", "a" * 1_000_000))
+    with pytest.raises(GeistmedError, match=r"letter: .* the limit is 1,000,000\. Split"):
+        RELATIONS.check(Document("letter", "a" * 1_000_001))
 
 
 def test_given_relations_are_predicted_anew_and_the_gold_never_counts_as_predicted():

@@ -72,8 +72,8 @@ def test_gaps_and_attributes_come_back_also_across_windows():
     found = by_descent(document(entities), length=16)
     assert found.entities == found.gold_spans == entities
     assert [x.attributes for x in found.entities] == [
-        {"negated": False, "sure": "no"},
-        {"negated": False},
+        {"sure": "no"},  # A span gets only the attributes that its label had in training.
+        {},
         {"negated": True},
         {"negated": False},
     ]
