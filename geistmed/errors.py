@@ -71,6 +71,16 @@ def listed(names: Collection[str], most: int = 20) -> str:
     return ", ".join(sorted(names)[:most]) + rest
 
 
+def count_of(count: int, singular: str, plural: str | None = None) -> str:
+    """Put a number before a noun, and before any verb that must agree with it.
+
+    Example:
+        >>> count_of(1200, "label"), count_of(1, "label is", "labels are")
+        ('1,200 labels', '1 label is')
+    """
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Refuse to go on unless the modules of one of the package's extras are installed."""
     if missing := [name for name in modules if not find_spec(name)]:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 
 import pytest
 
@@ -105,6 +106,18 @@ def test_files_are_read_in_the_same_order_as_elsewhere(monkeypatch):
         Path, "__lt__", lambda *pair: PureWindowsPath.__lt__(*map(PureWindowsPath, pair))
     )
     assert [file.name for file in source_files(".")] == ["B.txt", "a.txt"]
+
+
+def test_a_quoted_glob_reaches_the_command_as_it_is(monkeypatch, capsys):
+    from geistmed.cli import main
+
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text("Die Lunge ist frei.")
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(sys, "argv", ["geistmed", "inspect", "*.txt"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert "Documents: 2." in capsys.readouterr().out
 
 
 def test_redirected_output_is_utf_8_whatever_the_code_page():

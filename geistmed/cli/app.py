@@ -60,7 +60,8 @@ def _options(
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with output.reporting(), unwinding_on_sigterm():
-            app(arguments, prog_name="geistmed")
+            # On Windows, typer would expand a quoted glob, and any %NAME% in a text.
+            app(arguments, prog_name="geistmed", windows_expand_args=False)
     except GeistmedError as error:
         output.fail(str(error))
         sys.exit(1)

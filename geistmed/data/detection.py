@@ -29,6 +29,7 @@ _NO_DATA = re.compile(
 # Formats that are known and not read. Taken as plain text, they would train a model on markup.
 _AS_TEXT = "Save its text as .txt, or pass --format text to read it with its markup."
 _AS_CAS = "Export the project as UIMA CAS JSON instead."
+_FROM_DICOM = "Export the report from your PACS as text or PDF."
 
 _REFUSED_ENDINGS = {
     **dict.fromkeys((".tar", ".tgz", ".7z", ".rar"), "Unpack it, and give the folder."),
@@ -38,6 +39,7 @@ _REFUSED_ENDINGS = {
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".tif", ".tiff"), "An image needs OCR first."),
     **dict.fromkeys((".spacy", ".pkl", ".pickle", ".sqlite", ".db"), "Export it as JSON Lines."),
     ".ser": _AS_CAS,
+    ".dcm": _FROM_DICOM,
 }
 MARKUP = {
     "RTF": r"\{\\rtf",
@@ -47,6 +49,7 @@ MARKUP = {
 _REFUSED_STARTS = {
     "WebAnno TSV": (r"#FORMAT=WebAnno|# \w+(?:\.\w+)+ \||#id=\S+\s+#text=", _AS_CAS),
     "a PDF": ("%PDF-", "Let its name end in .pdf."),
+    "a DICOM file": (".{0,128}DICM\x02", _FROM_DICOM),
     "a zip archive": ("PK\x03\x04", "Let its name end in .zip, .docx or .xlsx."),
     "an old Office file": ("\xd0\xcf\x11\xe0", "Save it as .docx or .xlsx."),
     **{name: (start, _AS_TEXT) for name, start in MARKUP.items()},

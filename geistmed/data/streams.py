@@ -84,6 +84,11 @@ def open_text(file: Path, newline: str | None = None, keep_bom: bool = False) ->
             yield stream
     except UnicodeDecodeError as error:
         with open_bytes(file) as raw:
+            if b"\0\0\0" in raw.read(HEAD_BYTES):  # Not even UTF-16 has so many in a row.
+                raise GeistmedError(
+                    f"{file} is no text file. Export its text from the program that made it."
+                ) from error
+        with open_bytes(file) as raw:
             lines = enumerate(io.TextIOWrapper(raw, encoding, "replace"), 1)
             number = next((number for number, line in lines if "\ufffd" in line), 1)
         raise GeistmedError(

@@ -180,7 +180,10 @@ def test_a_sources_name_holds_no_path(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", b"\x89PNG\0\0\0\0\x81", "is no text"),
+        ("a.txt", b"\x89PNG\0\0\0\0\x81", "is no text file. Export"),
+        ("IM0001", bytes(128) + b"DICM\x02\0\0\0UL\x04\0\x81", "is a DICOM file.* PACS"),
+        ("1.2.276", b"II*\n".ljust(128, b"\x01") + b"DICM\x02\0\0\0UL", "is a DICOM file"),
+        ("a.dcm", b"\x08\0\x05\0", "PACS"),
         ("a.txt", "für\n".encode() * 100 + "für".encode("cp1252"), "line 101: .*another encoding"),
         ("a.pdf", b"%PDF-1.4", "is damaged"),
         ("a.zip", b"PK", "Unpack"),
