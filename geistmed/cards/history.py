@@ -18,7 +18,7 @@ from geistmed.cards.legal import digest, legal_files
 from geistmed.cards.privacy import without_folders
 from geistmed.cards.readme import Readme
 from geistmed.data.locations import is_hub_id
-from geistmed.errors import GeistmedError, check_format_version
+from geistmed.errors import GeistmedError, check_format_version, count_of
 from geistmed.outputs import staged_file
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def installed_versions() -> dict[str, str]:
 
 
 def describe_cpu() -> str:
-    return f"{platform.machine()} CPU, {os.cpu_count()} cores"
+    return f"{platform.machine()} CPU, {count_of(os.cpu_count() or 1, 'core')}"
 
 
 @dataclass

@@ -12,7 +12,7 @@ from geistmed.checkpoints.kinds import read_config_file
 from geistmed.checkpoints.locate import Located
 from geistmed.checkpoints.parts import RUNTIME, task_settings
 from geistmed.checkpoints.stock_encoders import check_positions, check_runs, mend, position_table
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.modeling.configuration import AUTO_CLASSES, LongConfig
 
 USUAL_TOKENS = 512  # for an encoder whose positions have no limit
@@ -66,7 +66,9 @@ def keep_first_layers(config: Any, layers: int) -> None:
     """Change a config so that loading a model with it leaves out the later layers."""
     present = config.num_hidden_layers
     if layers > present:
-        raise GeistmedError(f"The model has {present} layers, so --layers cannot be {layers}.")
+        raise GeistmedError(
+            f"The model has {count_of(present, 'layer')}, so --layers cannot be {layers}."
+        )
     for name, value in list(vars(config).items()):
         if isinstance(value, list) and len(value) == present and name != "architectures":
             setattr(config, name, value[:layers])  # a setting with one value for each layer

@@ -6,6 +6,7 @@ from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
 from geistmed.cli.corpus import group
+from geistmed.errors import count_of
 
 app = Typer()  # The command joins the group `corpus`, so this module adds none at the top.
 
@@ -122,11 +123,12 @@ def anonymize(
     result = anonymize(settings)
     if json:
         return output.say_json(result)
-    output.say(f"Wrote {result.documents:,} documents to {result.out}.")
+    output.say(f"Wrote {count_of(result.documents, 'document')} to {result.out}.")
     if result.columns:
         output.say(f"Their other columns are in {result.columns}.")
     if result.skipped:
-        output.say(f"Skipped {len(result.skipped):,} records or files that could not be read.")
+        skipped = count_of(len(result.skipped), "record or file", "records or files")
+        output.say(f"Skipped {skipped} that could not be read.")
     output.table(("replaced", "count"), list(result.replaced.items()))
     if result.review:
         output.say(f"Listed them in {result.review}, which holds the identifiers.")

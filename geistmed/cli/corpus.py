@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
+from geistmed.errors import count_of
 
 app = Typer()
 group = Typer(no_args_is_help=True, help="Clean, deduplicate or anonymize a corpus.")
@@ -41,7 +42,9 @@ def clean(
     result = clean(options.settings(CleanSettings, context))
     if json:
         return output.say_json(result)
-    output.say(f"Wrote {result.kept:,} of {result.documents:,} documents to {result.out}.")
+    output.say(
+        f"Wrote {result.kept:,} of {count_of(result.documents, 'document')} to {result.out}."
+    )
     rows = [
         ("short documents", result.short_documents),
         ("rare characters", result.rare_characters),
@@ -79,7 +82,9 @@ def dedup(
     result = dedup(options.settings(DedupSettings, context, against=against or None))
     if json:
         return output.say_json(result)
-    output.say(f"Wrote {result.kept:,} of {result.documents:,} documents to {result.out}.")
+    output.say(
+        f"Wrote {result.kept:,} of {count_of(result.documents, 'document')} to {result.out}."
+    )
     output.say(f"Removed {result.duplicates:,} near-duplicates (method: {result.method}).")
     if against:
         output.say(f"Removed {result.like_against:,} that resemble {', '.join(against)}.")

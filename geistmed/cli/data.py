@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
+from geistmed.errors import count_of
 
 if TYPE_CHECKING:
     from geistmed.evaluation.inspect import InspectResult
@@ -54,7 +55,8 @@ def _show_counts(result: "InspectResult") -> None:
     if labels:
         output.table(("label", "count"), labels[:MOST_LABELS])
     if rest := labels[MOST_LABELS:]:
-        output.say(f"{len(rest):,} rarer labels are not shown. --json lists them all.")
+        rarer = count_of(len(rest), "rarer label is", "rarer labels are")
+        output.say(f"{rarer} not shown. --json lists them all.")
     tokens = "tokens" if result.tokenizer else "tokens (estimate)"
     output.table(
         ("length", *result.characters),

@@ -6,6 +6,7 @@ from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
 from geistmed.cli.results import show_metrics
+from geistmed.errors import count_of
 
 app = Typer()
 
@@ -55,5 +56,6 @@ def distill(
         output.say("The student's scores on the test data, and its figures on held-out text:")
     show_metrics(result.metrics, result.warnings)
     kept, present = result.settings["layers"], result.settings["teacher_layers"]
-    shape = f"{kept} layers of width {width}" if width else f"{kept} of {present} layers"
+    layers = count_of(kept if width else present, "layer")
+    shape = f"{layers} of width {width}" if width else f"{kept} of {layers}"
     output.say(f"Wrote the student, with {shape}, to {result.out}.")

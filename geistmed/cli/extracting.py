@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
+from geistmed.errors import count_of
 
 app = Typer()
 
@@ -44,6 +45,7 @@ def extract(
     if json:
         return output.say_json(result)
     output.table(("table", "rows"), result.rows.items())
-    output.say(f"Wrote the tables of {result.documents:,} letters to {result.out}.")
+    output.say(f"Wrote the tables of {count_of(result.documents, 'letter')} to {result.out}.")
     if result.skipped:
-        output.say(f"Skipped {len(result.skipped):,} records or files that could not be read.")
+        skipped = count_of(len(result.skipped), "record or file", "records or files")
+        output.say(f"Skipped {skipped} that could not be read.")

@@ -7,7 +7,7 @@ from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
 from geistmed.cli.results import show_document, show_metrics
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 app = Typer()
 
@@ -83,11 +83,10 @@ def predict(
     result = library.predict(settings)
     if json:
         return output.say_json(result)
-    output.say(f"Wrote {result.documents:,} predictions to {result.out}.")
+    output.say(f"Wrote {count_of(result.documents, 'prediction')} to {result.out}.")
     if result.skipped:
-        output.say(
-            f"Skipped {len(result.skipped):,} records or files that could not be read or written."
-        )
+        skipped = count_of(len(result.skipped), "record or file", "records or files")
+        output.say(f"Skipped {skipped} that could not be read or written.")
 
 
 @app.command()
@@ -110,7 +109,7 @@ def evaluate(
     result = evaluate(options.settings(EvaluateSettings, context))
     if json:
         return output.say_json(result)
-    output.say(f"Scores on {result.documents:,} documents:")
+    output.say(f"Scores on {count_of(result.documents, 'document')}:")
     show_metrics(result.metrics, result.warnings)
     if result.report:
         output.say(f"Wrote {result.report}, which holds text from the data.")
@@ -132,7 +131,7 @@ def score(
     result = score(options.settings(ScoreSettings, context))
     if json:
         return output.say_json(result)
-    output.say(f"Scores on {result.documents:,} documents:")
+    output.say(f"Scores on {count_of(result.documents, 'document')}:")
     show_metrics(result.metrics, result.warnings)
 
 

@@ -7,6 +7,7 @@ from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
 from geistmed.cli.publishing import Push, pushing
+from geistmed.errors import count_of
 
 app = Typer()
 
@@ -64,7 +65,7 @@ def pretrain(
     if result.perplexity is not None:
         output.say(
             f"Validation perplexity: {result.perplexity_before:.2f} before, "
-            f"{result.perplexity:.2f} after {result.steps:,} steps."
+            f"{result.perplexity:.2f} after {count_of(result.steps, 'step')}."
         )
     output.say(f"Wrote the model to {result.out}.")
 

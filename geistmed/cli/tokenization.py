@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Context, Option, Typer
 
 from geistmed.cli import options, output
+from geistmed.errors import count_of
 
 app = Typer()
 group = Typer(no_args_is_help=True, help="Learn a vocabulary, or add to a model's.")
@@ -37,7 +38,7 @@ def fertility(
     if json:
         return output.say_json(result)
     measured = result.tokenizers
-    output.say(f"{result.words:,} words in {result.documents:,} documents.")
+    output.say(f"{count_of(result.words, 'word')} in {count_of(result.documents, 'document')}.")
     header = ("tokenizer", "fertility", "95% interval", "words split", "unknown tokens")
     rows = [
         (
@@ -115,6 +116,6 @@ def extend(
     if json:
         return output.say_json(result)
     before, after = result.fertility_before, result.fertility_after
-    output.say(f"Wrote a model with {result.added:,} new pieces to {result.out}.")
+    output.say(f"Wrote a model with {count_of(result.added, 'new piece')} to {result.out}.")
     output.say(f"Fertility on this corpus: {before:.3f} before, {after:.3f} after")
     output.say("The new pieces are untrained: run `geistmed pretrain` on this model next.")

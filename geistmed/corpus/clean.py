@@ -11,7 +11,7 @@ from geistmed.corpus.rules import MIN_LENGTH, Cleaner
 from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
 from geistmed.data.locations import Data
 from geistmed.data.reading import ReadSettings
-from geistmed.errors import GeistmedError, listed
+from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.outputs import PathLike, staged_file
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,8 @@ def clean(settings: CleanSettings) -> CleanResult:
             kept += 1
     if lost_entities:
         log.warning(
-            "%d texts changed, and lost their entities, whose offsets moved.", lost_entities
+            "%s entities, whose offsets moved.",
+            count_of(lost_entities, "text changed, and lost its", "texts changed, and lost their"),
         )
     if not kept:
         log.warning("No document is left. Lower --min-length, or check the text column.")

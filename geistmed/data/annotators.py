@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, ReadSettings
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -53,4 +53,5 @@ def choose(
 def warn_of_unannotated(source: object, count: int) -> None:
     """Tells the user how many documents of a project nobody has worked on."""
     if count:
-        log.warning("%s: %d documents are not annotated yet, and are left out.", source, count)
+        documents = count_of(count, "document is", "documents are")
+        log.warning("%s: %s not annotated yet, and so left out.", source, documents)

@@ -34,7 +34,7 @@ from geistmed.data.readers.arrow import read_hub
 from geistmed.data.readers.inception import read_projects
 from geistmed.data.readers.memory import read_memory
 from geistmed.data.streams import is_larger, unpacked
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 __all__ = [
     "ReadSettings",
@@ -185,7 +185,10 @@ class _Reader:
         projects, files = read_projects(files, root, self.settings, self.annotation, read_file)
         if projects is not None:
             if files:
-                log.warning("%s: %d files beside the project are not read.", name, len(files))
+                unread = count_of(
+                    len(files), "file beside the project is", "files beside the project are"
+                )
+                log.warning("%s: %s not read.", name, unread)
             yield from projects
             return
         files = data_files(files, self.chosen_format, name, self.annotation) if files else []

@@ -13,7 +13,7 @@ from geistmed.data.document import Candidate, Document, Entity
 from geistmed.data.layout.cells import as_string
 from geistmed.data.left_out import leave_out
 from geistmed.data.words import cuts_a_word, trim
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +51,8 @@ def check_span(entity: Entity, text: str) -> Entity:
     if not 0 <= entity.start < entity.end <= len(text):
         raise GeistmedError(
             f"the span {entity.start} to {entity.end} ({entity.label}) is empty or outside the "
-            f"text, which has {len(text):,} characters. Offsets count characters from 0, and the "
-            "end is exclusive."
+            f"text, which has {count_of(len(text), 'character')}. Offsets count characters from "
+            "0, and the end is exclusive."
         )
     edges = [edge for part in entity.parts for edge in part]
     if edges != sorted(edges) or (edges[0], edges[-1]) != (entity.start, entity.end):

@@ -12,7 +12,7 @@ from geistmed.data.document import Document
 from geistmed.data.streams import COMPRESSIONS
 from geistmed.data.writers.interface import DOCUMENT_PARTS, ENTITY_PARTS, Writer, WriteSettings
 from geistmed.data.writers.rows import ENTITY_ROWS_HOLD
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.outputs import PathLike, staged_file, staged_folder
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,9 @@ class Output:
                 stream.write(companion_text)
             log.info("Set up the project in %s with %s.", self.format, self._companion)
         if lost:
-            listed = (f"{part} ({number:,} documents)" for part, number in sorted(lost.items()))
+            listed = (
+                f"{part} ({count_of(number, 'document')})" for part, number in sorted(lost.items())
+            )
             by_entity = self.settings.rows == "entities"
             holder = "A table of entities" if by_entity else f"The format {self.format}"
             log.warning("%s cannot hold, and leaves out: %s.", holder, ", ".join(listed))

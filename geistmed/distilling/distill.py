@@ -25,7 +25,7 @@ from geistmed.distilling.lessons import Lessons
 from geistmed.distilling.shelf import shelf_in
 from geistmed.distilling.teacher import Teacher
 from geistmed.distilling.texts import Corpus
-from geistmed.errors import GeistmedError, listed, require_positive
+from geistmed.errors import GeistmedError, count_of, listed, require_positive
 from geistmed.evaluation.cautions import cautions, overlaps
 from geistmed.finetuning.labelled import LabelledData, Splits
 from geistmed.finetuning.settings import WARMUP, Hyperparameters
@@ -183,7 +183,11 @@ def distill(settings: DistillSettings) -> DistillResult:
         student = (
             teacher.new_narrow_student(width, layers) if width else teacher.new_student(layers)
         )
-        log.info("A student of %d layers learns for %d steps.", layers, job.schedule.steps)
+        log.info(
+            "A student of %s learns for %s.",
+            count_of(layers, "layer"),
+            count_of(job.schedule.steps, "step"),
+        )
         with holding_signals():  # the loop stops at one, and a finished run is saved in spite of it
             train(job, student, settings, teacher.hardware, checkpoints)
             used |= {"steps": job.schedule.steps, "scored_on": "test" if test_documents else None}
@@ -277,15 +281,17 @@ def _ask_teacher(
 def _measure(step: Step, comparison: Comparison, corpus: Corpus, labelled: Splits) -> Metrics:
     """Enter the student's figures in its step, and return the teacher's scores on the test data."""
     task = comparison.teacher.task
-    log.info("Comparing both models on %d held-out documents.", corpus.is_held_out.sum())
+    log.info(
+        "Comparing both models on %s.", count_of(corpus.is_held_out.sum(), "held-out document")
+    )
     held_out = comparison.on_unlabelled(corpus.documents(corpus.is_held_out))
     agreement = task.score(held_out.by_teacher, held_out.by_student)[task.metric]
     step.metrics = {"agreement": agreement, "speedup": held_out.speedup}
     predictions = sum(len(task.items(document)) for document in held_out.by_teacher)
     if predictions < ENOUGH_PREDICTIONS:
         step.warnings.append(
-            f"The teacher made {predictions} predictions in the held-out text, too few for a "
-            "reliable agreement. A larger corpus would give a better student too."
+            f"The teacher made {count_of(predictions, 'prediction')} in the held-out text, too "
+            "few for a reliable agreement. A larger corpus would give a better student too."
         )
     if "test" not in labelled:
         return {}

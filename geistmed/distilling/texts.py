@@ -14,7 +14,7 @@ from geistmed.data.groups import group_of
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_name
 from geistmed.distilling.shelf import Shelf
 from geistmed.distilling.teacher import Teacher
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +77,8 @@ class Corpus:
         self.notes = []
         if is_tested.any():
             self.notes.append(
-                f"{is_tested.sum():,} documents of the corpus were left out, because they share "
-                "their text or their patient with the test data."
+                f"{count_of(is_tested.sum(), 'document')} of the corpus had to be left out, for "
+                "sharing a text or a patient with the test data."
             )
             log.warning("%s", self.notes[-1])
 

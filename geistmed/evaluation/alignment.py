@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from os.path import commonprefix
 
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 
 def _ids_and_texts(documents: Sequence[Document]) -> list[tuple[str, str]]:
@@ -40,14 +40,16 @@ def align(gold: Sequence[Document], predicted: Sequence[Document]) -> list[int]:
 
 def _explain(missing: Sequence[Document], extra: Sequence[Document]) -> str:
     if not extra:
-        return f"{len(missing)} gold documents have no prediction, first {missing[0].origin}."
+        lacking = count_of(len(missing), "gold document has", "gold documents have")
+        return f"{lacking} no prediction, first {missing[0].origin}."
     if not missing:
-        return f"{len(extra)} predictions have no gold document, first {extra[0].origin}."
+        lacking = count_of(len(extra), "prediction has", "predictions have")
+        return f"{lacking} no gold document, first {extra[0].origin}."
     gold = missing[0]
     prediction = next((document for document in extra if document.id == gold.id), extra[0])
     shared = len(commonprefix([gold.text, prediction.text]))  # noqa: RUF071
     where = "in the second text" if gold.text == prediction.text else f"at character {shared + 1}"
     return (
-        f"{len(missing)} gold documents and {len(extra)} predictions have no counterpart: "
-        f"{gold.origin} differs from {prediction.origin} {where}."
+        f"{count_of(len(missing), 'gold document')} and {count_of(len(extra), 'prediction')} "
+        f"have no counterpart: {gold.origin} differs from {prediction.origin} {where}."
     )

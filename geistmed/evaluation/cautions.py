@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from geistmed.data.document import Document
 from geistmed.data.groups import group_of
+from geistmed.errors import count_of
 from geistmed.tasks.scores import Counts
 from geistmed.tasks.task import Task
 
@@ -40,7 +41,7 @@ def cautions(
     warnings = []
     if len(gold) < TINY:
         warnings.append(
-            f"The {role} set is tiny ({len(gold)} documents), so its scores are unsure."
+            f"The {role} set is tiny ({count_of(len(gold), 'document')}), so its scores are unsure."
         )
     gold_items = [frozenset(task.items(document)) for document in gold]
     if task.field in ("label", "labels") and any(gold_items):

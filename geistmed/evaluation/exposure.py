@@ -21,7 +21,7 @@ import numpy as np
 from geistmed.cards.history import History
 from geistmed.data.corpora import text_key
 from geistmed.data.document import Document, fingerprint
-from geistmed.errors import listed
+from geistmed.errors import count_of, listed
 from geistmed.outputs import cache_folder
 
 log = logging.getLogger(__name__)
@@ -136,8 +136,8 @@ def pretraining_overlaps(history: History, documents: Iterable[Document]) -> lis
             )
         seen = _count_registered(registers.values(), texts)
     warning = (
-        f"{seen:,} of {len(texts):,} test texts were in the model's pretraining corpus, "
-        "which can flatter scores."
+        f"{seen:,} of {count_of(len(texts), 'test text was', 'test texts were')} in the model's "
+        "pretraining corpus, which can flatter scores."
     )
     return [warning] if seen else []
 

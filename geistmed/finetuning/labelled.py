@@ -15,7 +15,7 @@ from geistmed.data.document import Document, fingerprint
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_name
 from geistmed.data.reading import ReadSettings, read_documents
 from geistmed.data.versions import read_latest
-from geistmed.errors import GeistmedError, listed
+from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.evaluation.cautions import overlaps
 from geistmed.finetuning.settings import FinetuneSettings
 from geistmed.tasks.encoding import Encoded
@@ -108,9 +108,9 @@ def choose_labels(train: LabelledData, task: Task, min_count: int) -> list[str]:
         )
     if rare := len(counts) - len(labels):
         log.warning(
-            "%d labels occur fewer than %d times in training and are not learned. "
-            "Scores still count them.",
-            rare,
+            "%s fewer than %d times in training. Such labels are not learned, though scores "
+            "still count them.",
+            count_of(rare, "label occurs", "labels occur"),
             min_count,
         )
     return labels

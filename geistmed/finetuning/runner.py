@@ -12,6 +12,7 @@ from geistmed.cards.history import Step
 from geistmed.checkpoints.parts import TASK_STATE
 from geistmed.checkpoints.replacing import staged_model
 from geistmed.data.document import Document
+from geistmed.errors import count_of
 from geistmed.evaluation.cautions import cautions, overlaps
 from geistmed.evaluation.exposure import pretraining_overlaps
 from geistmed.finetuning.labelled import LabelledData, Splits, choose_labels, read_splits
@@ -130,7 +131,7 @@ class Runner:
     def _with_scores(
         self, outcome: Outcome, role: str, gold: list[Document], predicted: list[Document]
     ) -> Outcome:
-        log.info("Scoring %d %s documents.", len(gold), role)
+        log.info("Scoring %s.", count_of(len(gold), f"{role} document"))
         scores = outcome.scores | {role: self.task.score(gold, predicted, True)}
         warnings = cautions(self.task, gold, predicted, role)
         if self.data[role].documents:  # else the gold documents are folds of the training data

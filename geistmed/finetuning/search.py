@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 
 from geistmed import plugins
 from geistmed.claims import claiming
-from geistmed.errors import GeistmedError, require_positive
+from geistmed.errors import GeistmedError, count_of, require_positive
 from geistmed.finetuning.finetune import FinetuneResult, result_of
 from geistmed.finetuning.runner import Outcome, Runner
 from geistmed.finetuning.series import Series
@@ -119,7 +119,11 @@ def _run_trials(
     series.workspace.write()
     with open_study(series.runner, series.workspace, space, prune=not settings.grid) as study:
         if study.trials:
-            log.info("%d of %d trials are finished already.", len(study.trials), total)
+            log.info(
+                "%d of %s finished already.",
+                len(study.trials),
+                count_of(total, "trial is", "trials are"),
+            )
         # Once the test data has been scored, the winner stands.
         while len(study.trials) < total and not series.workspace.finished:
             study.run_trial(total)
@@ -145,7 +149,8 @@ def _check_searchable(runner: Runner, metric: str) -> None:
     documents = runner.data["validation"].documents
     label_sets = {frozenset(runner.task.labels_of(document)) for document in documents}
     if not any(label_sets) or (metric == "auroc" and len(label_sets) < 2):
+        have = count_of(len(documents), "validation document has", "validation documents have")
         raise GeistmedError(
-            f"The {len(documents)} validation documents have too few different labels to compare "
-            f"trials by {metric}. Give more with --dev."
+            f"The {have} too few different labels to compare trials by {metric}. "
+            "Give more with --dev."
         )

@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from geistmed.data.document import Document
 from geistmed.data.groups import group_of
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.evaluation.cautions import wording
 from geistmed.tasks.task import Task
 
@@ -59,9 +59,8 @@ class Splitter:
         aside = np.zeros(self.size, dtype=bool)
         if len(self.groups) < MIN_TO_SPLIT:
             log.warning(
-                "%d %s are too few to hold any out, so nothing is validated.",
-                len(self.groups),
-                self.kind,
+                "%s too few to hold any out, so nothing is validated.",
+                count_of(len(self.groups), f"{self.kind[:-1]} is", f"{self.kind} are"),
             )
             return aside
         share = min(VALIDATION_SHARE, MAX_VALIDATION / len(self.groups))

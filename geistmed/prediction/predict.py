@@ -15,7 +15,7 @@ from geistmed.data.formats import ReadSettings, WriteSettings
 from geistmed.data.locations import Data, as_sources, describe, hub_source, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.outputs import PathLike
 from geistmed.prediction.predictor import Predictor, check_options, task_of
 from geistmed.prediction.resuming import Journal, model_digest
@@ -171,7 +171,9 @@ class Predictions:
     def _compute(self, documents: Iterator[Document]) -> Iterator[dict[str, Any]]:
         settings, cut_before = self._settings, 0
         if self.cut_tokens:  # The predictor reports only what it cuts itself.
-            log.warning("Truncation cut %s tokens before the interruption.", f"{self.cut_tokens:,}")
+            log.warning(
+                "Truncation cut %s before the interruption.", count_of(self.cut_tokens, "token")
+            )
         predictor = settings.load(settings.model, keep_spans=settings.keep_spans, top=settings.top)
         documents, inputs = tee(documents)
         for prediction, document in zip(predictor.stream(documents), inputs, strict=True):

@@ -24,7 +24,7 @@ from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
 from geistmed.checkpoints.locate import locate
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError, check_format_version
+from geistmed.errors import GeistmedError, check_format_version, count_of
 from geistmed.outputs import JOURNAL, PathLike, hidden_beside, open_private, writing
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Journal:
         elif resume and not self._file:
             raise GeistmedError("--resume needs --out, with a file or a folder to write.")
         if resume and self.saved_documents:
-            log.info("Resuming after %s finished documents.", f"{self.saved_documents:,}")
+            log.info("Resuming after %s.", count_of(self.saved_documents, "finished document"))
         elif resume:
             log.info("%s has no unfinished run, so this one starts at the beginning.", out)
 
@@ -73,8 +73,8 @@ class Journal:
         if self._file and not (error_type and self.saved_documents):
             self._file.unlink(missing_ok=True)
         elif self._file:
-            count = f"{self.saved_documents:,}"
-            notice = f"The work on {count} documents is saved. Pass --resume to go on."
+            documents = count_of(self.saved_documents, "document")
+            notice = f"The work on {documents} is saved. Pass --resume to go on."
             with suppress(OSError):  # The terminal may be closed.
                 log.warning("%s", GeistmedError(notice))  # In Python, it names the argument.
 
@@ -104,8 +104,9 @@ class Journal:
             self._check_options(header["options"])
             return
         if seconds >= SECONDS_WORTH_KEEPING:
+            documents = count_of(self.saved_documents, "document")
             raise GeistmedError(
-                f"An unfinished run for {self._out} has done {self.saved_documents:,} documents. "
+                f"An unfinished run for {self._out} has done {documents}. "
                 f"Pass --resume to go on, or delete {file} to start again."
             )
         if self.saved_documents:

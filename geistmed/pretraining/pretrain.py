@@ -17,6 +17,7 @@ from geistmed.checkpoints.saving import save_model
 from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.locations import describe, input_paths
+from geistmed.errors import count_of
 from geistmed.prediction.card_example import add_example
 from geistmed.pretraining import recipes
 from geistmed.pretraining.cache import Cache, digest
@@ -126,8 +127,10 @@ def pretrain(settings: PretrainSettings) -> PretrainResult:
         "streaming": settings.streaming,
     }
     log.info(
-        "%s steps of %s rows of up to %s tokens, rate %g, on %s.",
-        *(f"{count:,}" for count in (schedule.steps, schedule.batch_size, length)),
+        "%s of %s of up to %s tokens, rate %g, on %s.",
+        count_of(schedule.steps, "step"),
+        count_of(schedule.batch_size, "row"),
+        f"{length:,}",
         recipe.lr,
         training_hardware.describe(),
     )
@@ -202,8 +205,10 @@ def _prepare(settings: PretrainSettings, packer: Packer) -> Prepared:
     data = prepare(corpora, dev, settings.weights, packer)
     for part in map(_counts, data.parts):
         if part.documents:  # a stream is counted as it is read
-            sizes = (f"{size:,}" for size in (part.documents, part.words, part.tokens))
-            log.info("%s (%s): %s documents, %s words, %s tokens", part.source, part.role, *sizes)
+            sizes = map(
+                count_of, (part.documents, part.words, part.tokens), ("document", "word", "token")
+            )
+            log.info("%s (%s): %s, %s, %s", part.source, part.role, *sizes)
     if cache:
         log.info("The tokenized text is kept in %s.", cache.folder)
     return data

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from geistmed.data.corpora import corpus_sources
 from geistmed.data.locations import Data, Source
-from geistmed.errors import GeistmedError, require_positive
+from geistmed.errors import GeistmedError, count_of, require_positive
 from geistmed.outputs import PathLike
 from geistmed.pretraining.masked_model import SIZES
 from geistmed.pretraining.recipes import Recipe, load_recipe
@@ -63,7 +63,8 @@ class PretrainSettings(TrainingSettings):
             raise GeistmedError("Give at least one corpus.")
         if self.weights and len(self.weights) != len(self.sources):
             raise GeistmedError(
-                f"There are {len(self.sources)} corpora and {len(self.weights)} weights. "
+                f"There are {count_of(len(self.sources), 'corpus', 'corpora')} and "
+                f"{count_of(len(self.weights), 'weight')}. "
                 "Give one --weight for each corpus, in the same order."
             )
         if self.from_scratch not in (None, *SIZES):

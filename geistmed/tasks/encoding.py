@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.words import is_word_character, trim
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 MAX_PAIRINGS = 1000  # every window of one text meets every window of the other
 OVERLAP = 128
@@ -91,7 +91,7 @@ class Cuts:
         return (
             f"Truncation cut {self.tokens:,} of {self.all_tokens:,} tokens "
             f"({self.tokens / self.all_tokens:.1%}) from {self.documents:,} of "
-            f"{self.all_documents:,} {self.role} documents."
+            f"{count_of(self.all_documents, f'{self.role} document')}."
         )
 
 
@@ -230,7 +230,7 @@ class DocumentEncoder:
         """Share a window's tokens among its texts. The shorter of two gets up to half."""
         room = length - sum(part is None for part, _, _ in template)
         if room < MIN_ROOM * len(ids):
-            raise GeistmedError(f"A length of {length} tokens leaves no room for text.")
+            raise GeistmedError(f"A length of {count_of(length, 'token')} leaves no room for text.")
         if len(ids) == 1:
             return [room]
         shorter = min(*map(len, ids), room // 2)

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from geistmed.cards.task_card import MICRO_AVERAGES
 from geistmed.data.document import Document, Relation
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.tasks import relation_outputs as layout
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.relation_outputs import PAIR_WIDTH, PLACES, RelationType
@@ -185,13 +185,17 @@ class RelationTask(SpanTask):
             unpaired += len(gold.difference(pairs.links))
             split += len(gold.intersection(pairs.links) - in_a_window)
         counted = {
-            f"relations link a span to itself, or pass {layout.NEIGHBOURS} or more other possible "
-            "heads and as many tails. The model cannot produce them, and scores count them as "
-            "missed.": unpaired,
-            "relations link spans that no window holds together, so the model does not learn "
-            "from them. A larger --max-length would help.": split,
+            f"a span to itself, or two with {layout.NEIGHBOURS} or more other possible heads and "
+            "as many tails between them. The model cannot produce such relations, and scores "
+            "count them as missed.": unpaired,
+            "spans that no window holds together, which the model does not learn from. A larger "
+            "--max-length would help.": split,
         }
-        warnings = [f"{count} {text}" for text, count in counted.items() if count]
+        warnings = [
+            f"{count_of(count, 'relation links', 'relations link')} {text}"
+            for text, count in counted.items()
+            if count
+        ]
         return super().warnings(documents) + warnings
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
+from geistmed.errors import count_of
 from geistmed.tasks import span_outputs as layout
 from geistmed.tasks.attributes import (
     Attributes,
@@ -208,9 +209,9 @@ class SpanTask(Task):
             return []
         with_gaps = sum(bool(entity.fragments) for entity in inexact)
         return [
-            f"{len(inexact)} spans, {with_gaps} of them with gaps, "
-            "have an edge inside a word. The model learns whole words, and cannot produce them. "
-            "Scores still count them as they were given."
+            f"{count_of(len(inexact), 'span has', 'spans have')} an edge inside a word "
+            f"({with_gaps} with gaps). The model learns whole words, and cannot produce such "
+            "spans. Scores still count them as they were given."
         ]
 
 

@@ -12,7 +12,7 @@ from geistmed.cards.task_card import TaskCard
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation
 from geistmed.data.spans import trimmed
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.tasks.encoding import Encoded
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ class Task(ABC):
         entities = [entity for document in documents for entity in document.entities or ()]
         subject = f"{source}: the task {self.name}"
         if gaps := sum(bool(entity.fragments) for entity in entities):
-            log.warning("%s reads %d spans with gaps part by part.", subject, gaps)
+            log.warning("%s reads %s with gaps part by part.", subject, count_of(gaps, "span"))
         if names := sorted({name for entity in entities for name in entity.attributes}):
             log.warning("%s leaves out the attributes %s.", subject, ", ".join(names))
         return [_plain_entities(document) for document in documents]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from geistmed.data.sentences import sentence_starts
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.grouping import groups_of
 from geistmed.tasks.encoding import PlainTokenizer
 from geistmed.training.boundaries import WordBoundaries
@@ -51,7 +51,7 @@ class Packer:
         self.frame = len(self.opening) + len(self.closing)
         if length <= self.frame:
             raise GeistmedError(
-                f"Rows of {length} tokens have no room for text. Raise --max-length."
+                f"Rows of {count_of(length, 'token')} have no room for text. Raise --max-length."
             )
 
     def __call__(self, texts: Iterable[str], counts: CorpusSize) -> Iterator[list[int]]:

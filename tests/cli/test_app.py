@@ -4,6 +4,7 @@ import sys
 
 from geistmed import progress
 from geistmed.cli import output
+from geistmed.errors import count_of
 
 
 def test_help_answers_without_torch():
@@ -49,3 +50,12 @@ def test_a_command_shows_each_warning_once(capsys):
             log.info("Scoring.")
     shown = capsys.readouterr().err
     assert (shown.count("A label is unknown."), shown.count("Scoring.")) == (1, 2)
+
+
+def test_a_noun_agrees_with_its_number():
+    assert [count_of(count, "label") for count in (0, 1, 1200)] == [
+        "0 labels",
+        "1 label",
+        "1,200 labels",
+    ]
+    assert [count_of(count, "corpus", "corpora") for count in (1, 2)] == ["1 corpus", "2 corpora"]

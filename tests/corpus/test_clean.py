@@ -78,7 +78,7 @@ def test_a_changed_text_carries_no_stale_offsets(tmp_path, caplog):
     entities = [span | {"text": "Patientin"} for span in entities]
     _, rows = run(tmp_path, given, min_character_count=3)
     assert [row.get("entities") for row in rows] == [entities, entities, None]
-    assert "1 texts changed" in caplog.text
+    assert "1 text changed" in caplog.text
 
 
 def test_the_command_warns_when_a_small_corpus_loses_ordinary_characters(cli, tmp_path):

@@ -89,7 +89,7 @@ def test_levels_keep_their_tags_as_written(tmp_path):
     [
         ("Köln LOC\nist O\nschön O\n", 'line 1: the tag "LOC" is in no known scheme'),
         ("Köln\t1\nist\t0\n", 'line 1: the tag "1" is in no known scheme'),
-        ("Köln B-LOC\nist O\nsehr\nschön O\n", "line 3: there are 1 columns"),
+        ("Köln B-LOC\nist O\nsehr\nschön O\n", "line 3: it has 1 column,"),
         ("#FORMAT=WebAnno TSV 3.3\n", "UIMA CAS JSON"),
     ],
 )

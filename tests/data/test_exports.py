@@ -49,7 +49,7 @@ def labelled(source, task="ner", **settings):
 def test_a_project_gives_curated_before_annotated_and_never_the_import(project, caplog):
     for source in (project, zipped(project), project.parent):
         assert labelled(source) == {"a": "NAME", "b": "ARZT"}
-    assert "1 documents are not annotated yet" in caplog.text
+    assert "1 document is not annotated yet" in caplog.text
     assert labelled(project / "annotation") == {"a": "ORT", "b": "ARZT"}
     assert labelled(project, None) == {"a": "NAME", "b": "ARZT", "c": None}
 
@@ -70,7 +70,7 @@ def set_states(project, curation, **annotators):
 def test_only_what_is_finished_or_curated_is_gold(project, caplog):
     set_states(project, "CURATION_FINISHED", eva=("IN_PROGRESS", "IN_PROGRESS"))
     assert labelled(zipped(project)) == {"a": "NAME"}
-    assert "1 documents are not marked as finished, and are left out" in caplog.text
+    assert "1 document is not marked as finished, and so left out" in caplog.text
     assert labelled(project, None) == {"a": "NAME", "b": None, "c": None}
     assert labelled(project, include_unfinished=True) == {"a": "NAME", "b": "ARZT"}
 
@@ -162,7 +162,7 @@ def test_label_studios_json(tmp_path, caplog):
     with pytest.raises(GeistmedError, match=r"record 3: .*eva@klinik.example, 2 disagree"):
         read(file, "ner")
     assert labelled(file, annotator="2") == {"0": "A", "1": "B", "2": "D"}
-    assert "1 documents are not annotated yet" in caplog.text
+    assert "1 document is not annotated yet" in caplog.text
     first = read(file)[0]
     assert (spans(first), first.meta) == ([("Moos\nhustet", "A")], {"fall": 7})
     assert first.entities[0].attributes == {"sicher": "nein"}

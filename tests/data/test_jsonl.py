@@ -118,7 +118,7 @@ def test_empty_texts_are_kept_and_counted(tmp_path, caplog):
         ({"label": "A"}, "ner", "`task` classify"),
         ({"tokens": ["Köln"], "tags": ["LOC"]}, "ner", "no known scheme"),
         ({"tokens": ["Köln"], "tags": [3]}, "ner", "no known scheme"),
-        ({"tokens": ["Köln"], "tags": ["O", "O"]}, "ner", "1 tokens and 2 tags"),
+        ({"tokens": ["Köln"], "tags": ["O", "O"]}, "ner", "1 token and 2 tags"),
         ({"label": ["A", "B"]}, "classify", "`task` multilabel"),
         ({"label": [[0, 2, "X"]]}, "classify", "`task` ner"),
         ({"label": None}, "classify", "has no label"),

@@ -147,7 +147,7 @@ def test_what_a_format_cannot_hold_is_said(tmp_path, caplog):
     span = entity_of([(0, 1), (2, 3)], "Mein Fund", score=0.5)
     given = [Document("a", "a-b", entities=(span,), label="X", meta={"Fall": 1})]
     write(given, tmp_path / "cas", "cas")
-    assert "fragments (1 documents), label (1 documents), meta (1 documents), scores" in caplog.text
+    assert "fragments (1 document), label (1 document), meta (1 document), scores" in caplog.text
 
 
 def test_brat_gets_only_names_that_it_takes_and_shows_the_real_ones(tmp_path):
@@ -219,7 +219,7 @@ def test_a_table_can_have_a_row_for_each_entity(tmp_path, name, caplog):
     assert len(lines) == 5
     assert lines[0] == "brief,007,2024,Ramipril,DRUG,0,8,0.9,,,C09AA05,Ramipril,5 mg | 10 mg,1-0-0"
     assert lines[4] == "brief,007,2024,Husten,DIAGNOSIS,40,46,,true,x,,,,"
-    assert "1 documents have no entities" in caplog.text
+    assert "1 document has no entities" in caplog.text
 
 
 @pytest.mark.parametrize(

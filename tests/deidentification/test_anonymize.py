@@ -231,5 +231,5 @@ def test_an_unfinished_run_without_scores_is_resumed_or_refused(tiny_ready, tmp_
 def test_a_letter_whose_review_is_unfinished_is_counted_and_left_out(cli, project, tmp_path):  # noqa: F811
     set_states(project, "CURATION_FINISHED", eva=("IN_PROGRESS", "IN_PROGRESS"))
     outcome = cli("corpus", "anonymize", project, "--use-spans", "--out", tmp_path / "out.jsonl")
-    assert "1 documents are not marked as finished" in outcome.stderr
+    assert "1 document is not marked as finished" in outcome.stderr
     assert ["[NAME]" in row["text"] for row in read_rows(tmp_path / "out.jsonl")] == [True]

@@ -139,7 +139,7 @@ def test_rare_labels_are_counted_on_the_training_data_and_still_scored(start, tm
     result = toy.train(start(), "classify", tmp_path, **files, min_label_count=2)
     assert "rare" not in transformers.AutoConfig.from_pretrained(result.out).label2id
     assert [result.metrics["per_label"]["rare"][x] for x in ("support", "recall")] == [5, 0]
-    assert "1 labels occur fewer than 2 times" in caplog.text
+    assert "1 label occurs fewer than 2 times" in caplog.text
     assert "of the test texts, which flatters" in caplog.text
 
 

@@ -45,8 +45,8 @@ def test_ids_tell_copies_of_a_text_apart(scored):
 @pytest.mark.parametrize(
     ("predicted", "message"),
     [
-        (GOLD[:-1], "1 gold documents have no prediction, first"),
-        ([*GOLD, GOLD[0]], "1 predictions have no gold document"),
+        (GOLD[:-1], "1 gold document has no prediction, first"),
+        ([*GOLD, GOLD[0]], "1 prediction has no gold document"),
         ([{"text": "Test 0", "label": "a"}, *GOLD[1:]], "p.jsonl, line 1 at character 3"),
         ([{"text": row["text"]} for row in GOLD], "label"),
     ],

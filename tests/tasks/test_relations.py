@@ -206,8 +206,8 @@ def test_what_cannot_be_learned_is_refused_or_counted():
         RELATIONS.prepare(["SITE", "STATE"], [document_of(["Knie", "gut"])])
     far = document_of(["Knie", *["und"] * 20, "gut"], [(0, 21), (0, 0)])
     unpaired, split = RELATIONS.warnings(prepared([far], 16)[0])
-    assert unpaired.startswith("1 relations link a span to itself")
-    assert split.startswith("1 relations link spans that no window holds")
+    assert unpaired.startswith("1 relation links a span to itself")
+    assert split.startswith("1 relation links spans that no window holds")
 
 
 def test_a_span_that_is_marked_twice_keeps_the_relations_of_both():

@@ -136,4 +136,4 @@ def test_free_text_is_no_attribute_and_what_cannot_be_produced_is_counted(caplog
     assert usable.entities[0].attributes == {"negated": True}
     assert "free text, and left out: note" in caplog.text
     [warning] = SPANS.warnings([outputs_for(usable)[0]])
-    assert warning.startswith("1 spans, 1 of them with gaps")
+    assert warning.startswith("1 span has an edge inside a word (1 with gaps)")

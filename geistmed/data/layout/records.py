@@ -17,7 +17,7 @@ from geistmed.data.layout.labels import FLAGS, LabelStyle, listed_items
 from geistmed.data.left_out import leave_out
 from geistmed.data.relations import is_relation_list, read_relations
 from geistmed.data.spans import check_tag, read_spans, shown, tagged_entities, token_spans
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,9 @@ def _entities(record: Record, text: str) -> tuple[Entity, ...] | None:
         return read_spans(items, text, record.origin)
     tokens = _tokens(record)
     if len(tokens) != len(items):
-        raise GeistmedError(f"there are {len(tokens)} tokens and {len(items)} tags.")
+        raise GeistmedError(
+            f"it has {count_of(len(tokens), 'token')} and {count_of(len(items), 'tag')}."
+        )
     return tuple(tagged_entities(token_spans(tokens, text), [check_tag(tag) for tag in items]))
 
 

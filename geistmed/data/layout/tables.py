@@ -12,7 +12,7 @@ from geistmed.data.layout.dialects import MAX_TITLE_ROWS, Row
 from geistmed.data.layout.guessing import column_samples, guess_columns, likeliest_texts
 from geistmed.data.layout.records import SAMPLE_ROWS, Record, peek, to_documents
 from geistmed.data.spans import shown
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -132,10 +132,11 @@ def read_table(
         for number, row in chain(body, rest):
             origin = f"{where}, {unit} {number}"
             if len(row) < fewest_cells or any(map(str.strip, row[width:])):
+                cells = f"{'is' if len(row) == 1 else 'are'} {count_of(len(row), 'cell')}"
                 yield GeistmedError(
-                    f"{origin}: there are {len(row)} cells, where the table has {width}. Complete "
-                    'or remove the row, put "quotes" around a text with a separator or a line '
-                    "break, or give --delimiter."
+                    f"{origin}: there {cells}, where the table has {width}. Complete or remove "
+                    'the row, put "quotes" around a text with a separator or a line break, or '
+                    "give --delimiter."
                 )
             elif not has_header or row != first_row:  # exports that were joined repeat the header
                 yield Record(origin, row + [""] * (width - len(row)), columns)

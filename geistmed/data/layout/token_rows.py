@@ -14,7 +14,7 @@ from pathlib import Path
 from geistmed.data.layout.columns import find_column, fold
 from geistmed.data.spans import TAG, check_tag, shown
 from geistmed.data.streams import BOM, head, open_text
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -241,7 +241,8 @@ def _check_row(row: list[str], layout: Layout, levels: Sequence[int]) -> None:
         row[layout.token : stop] = [" ".join(row[layout.token : stop])]
     if len(row) <= max([layout.token, *levels]):
         raise GeistmedError(
-            f"there are {len(row)} columns, where the other lines have {width}. Complete the line."
+            f"it has {count_of(len(row), 'column')}, where the other lines have {width}. "
+            "Complete the line."
         )
     for place in levels:
         check_tag(row[place])

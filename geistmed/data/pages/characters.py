@@ -5,7 +5,7 @@ import re
 import unicodedata
 from functools import cache
 
-from geistmed.errors import GeistmedError, require_extra
+from geistmed.errors import GeistmedError, count_of, require_extra
 
 log = logging.getLogger(__name__)
 
@@ -98,4 +98,7 @@ def count_letters(text: str) -> int:
 
 def warn_of_struck_text(where: str, characters: int) -> None:
     if characters:
-        log.warning("%s: %d struck-through characters are left out.", where, characters)
+        struck = count_of(
+            characters, "struck-through character is", "struck-through characters are"
+        )
+        log.warning("%s: %s left out.", where, struck)

@@ -15,7 +15,7 @@ from geistmed.data.formats import Annotation, Read, ReadSettings
 from geistmed.data.readers.cas import document_id
 from geistmed.data.readers.jsonl import parse_json
 from geistmed.data.streams import open_text
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
@@ -150,14 +150,14 @@ class _ProjectReader:
                 )
             if not finished:
                 raise GeistmedError(
-                    f"{root}: none of the {unfinished} annotated documents is finished. {remedy}"
+                    f"{root}: none of the annotated documents is finished. {remedy}"
                 )
             warn_of_unannotated(root, untouched)
         if unfinished:
-            fate = "are left out" if self.annotation else "are read without their labels"
+            fate = "left out" if self.annotation else "read without labels"
             log.warning(
-                "%s: %d documents are not marked as finished, and %s. %s",
-                *(root, unfinished, fate, remedy),
+                "%s: %s not marked as finished, and so %s. %s",
+                *(root, count_of(unfinished, "document is", "documents are"), fate, remedy),
             )
 
     def _agreed(self, files: Mapping[str, Path], name: str) -> Iterator[Read]:

@@ -18,7 +18,7 @@ from geistmed.data.readers import delimited, excel
 from geistmed.data.spans import attribute_value, entity_of, shown
 from geistmed.data.streams import head, suffix_of
 from geistmed.data.words import cuts_a_word
-from geistmed.errors import GeistmedError, listed
+from geistmed.errors import GeistmedError, count_of, listed
 
 log = logging.getLogger(__name__)
 
@@ -199,7 +199,8 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
             else _with_labels(letter, rows[0], names)
         )
     if unread := len(letters) - len(rows_of):
-        log.info("%s: %d letters have no row with labels, and are left out.", file, unread)
+        letters = count_of(unread, "letter is", "letters are")
+        log.info("%s: %s left out, for lack of a row with labels.", file, letters)
 
 
 STUDY = Format(read=_read, suffixes=(".xlsx", ".csv"), recognises=_recognises)

@@ -12,6 +12,7 @@ from geistmed.data.document import Document
 from geistmed.data.layout.columns import meta_columns
 from geistmed.data.writers.interface import PARTS, WriteSettings
 from geistmed.data.writers.spool import spooled
+from geistmed.errors import count_of
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +72,8 @@ def _entity_rows(documents: Iterable[Document]) -> Iterator[Cells]:
         without_entities += not document.entities
         yield from _entity_rows_of(document)
     if without_entities:
-        log.warning("%d documents have no entities, and so no row in the table.", without_entities)
+        documents_have = count_of(without_entities, "document has", "documents have")
+        log.warning("%s no entities, and so no row in the table.", documents_have)
 
 
 def _header(columns: list[Column], order: list[str]) -> list[str]:

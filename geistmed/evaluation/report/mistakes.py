@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from geistmed.data.document import Document, Entity
+from geistmed.errors import count_of
 from geistmed.evaluation.report.marking import Piece, passage, stretches
 from geistmed.tasks.attributes import stated
 from geistmed.tasks.task import Task
@@ -134,7 +135,8 @@ def label_mistakes(
             for labels in map(sorted, wrong_labels)
         )
         passages = [[Piece(text[:MAX_TEXT], "", [])] for text in texts]
-        note = f"{unshown:,} more characters are not shown" if unshown else ""
+        more = count_of(unshown, "more character is", "more characters are")
+        note = f"{more} not shown" if unshown else ""
         mistakes.append(
             Mistake(truth.id, missed, spurious, passages, note, evidence_of(truth, guess))
         )

@@ -12,7 +12,7 @@ from scipy.special import expit
 from geistmed import progress
 from geistmed.checkpoints.models import load_config
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, count_of
 from geistmed.finetuning.labelled import Splits
 from geistmed.finetuning.learner import Run, Trained
 from geistmed.finetuning.learners.baseline import FoldValidation
@@ -121,7 +121,10 @@ class CodingLearner(FoldValidation, EncoderLearner):
     def fit(self, run: Run) -> Trained:
         hyperparameters, train_count = run.hyperparameters, int(self.is_train.sum())
         log.info(
-            "%d documents, %d codes, on %s.", train_count, len(self.labels), self.hardware_name
+            "%s, %s, on %s.",
+            count_of(train_count, "document"),
+            count_of(len(self.labels), "code"),
+            self.hardware_name,
         )
         self._store_vectors()
         texts = np.array([document.text for document in self.documents], dtype=object)

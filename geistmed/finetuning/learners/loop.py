@@ -8,6 +8,7 @@ from typing import Any
 from transformers import set_seed
 
 from geistmed.cards.history import History
+from geistmed.errors import count_of
 from geistmed.finetuning.labelled import Splits
 from geistmed.finetuning.learner import OPTIONAL_SETTINGS, Run, Trained
 from geistmed.finetuning.learners.encoder import EncoderLearner
@@ -92,10 +93,10 @@ class LoopLearner(EncoderLearner):
     def fit(self, run: Run) -> Trained:
         hyperparameters = run.hyperparameters
         log.info(
-            "%d rows from %d documents: %d epochs, batch size %d, rate %g, on %s.",
-            len(self.rows.typical),
-            len(self.encoded["train"]),
-            hyperparameters.epochs,
+            "%s from %s: %s, batch size %d, rate %g, on %s.",
+            count_of(len(self.rows.typical), "row"),
+            count_of(len(self.encoded["train"]), "document"),
+            count_of(hyperparameters.epochs, "epoch"),
             hyperparameters.batch_size,
             hyperparameters.lr,
             self.hardware_name,
