@@ -1,16 +1,19 @@
-"""`link`: its accuracy against plain trigrams, and its time and memory at a large size."""
+"""`link`: its accuracy on coded spans and on held-out terms, and its time and memory."""
 
 import argparse
+import csv
 import random
 import resource
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from geistmed.clinical.linking.link import LinkSettings, link
+from geistmed.clinical.linking.codes import Entry
+from geistmed.clinical.linking.link import Linker, LinkSettings, link
+from geistmed.clinical.linking.tables import TerminologyFile
 from geistmed.clinical.linking.terminology import read_terminology
 from geistmed.data.document import Document, Entity
 from geistmed.data.reading import read_documents
@@ -30,64 +33,95 @@ def as_documents(texts: Sequence[str]) -> list[Document]:
     return documents
 
 
-def accuracy(terminology: Path, data: Path, folder: Path) -> None:
+def entries_of(files: Sequence[Path]) -> list[Entry]:
+    return read_terminology([TerminologyFile(file) for file in files])
+
+
+def write_table(rows: Iterable[tuple[str, str]], file: Path) -> Path:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows([("code", "name"), *rows])
+    return file
+
+
+def accuracy(files: Sequence[Path], coded: Sequence[tuple[str, str]], folder: Path) -> None:
     """Prints how often the first three characters, which are ICD-10's category, are right."""
-    spans = [span for document in read_documents(data) for span in document.entities or ()]
-    texts = [span.text for span in spans if span.code]
-    categories = [span.code[:3] for span in spans if span.code]
-    out = link(LinkSettings(as_documents(texts), {"TERM": terminology}, folder / "out.jsonl")).out
+    texts = [text for _, text in coded]
+    out = link(LinkSettings(as_documents(texts), {"TERM": files}, folder / "out.jsonl")).out
     linked = [span for document in read_documents(out) for span in document.entities or ()]
 
-    entries = read_terminology(terminology)
+    entries = entries_of(files)
     trigrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 3))
-    names = trigrams.fit_transform(entry.name for entry in entries)
-    nearest = (trigrams.transform(texts) @ names.T).toarray().argmax(axis=1)
+    names = trigrams.fit_transform(entry.name for entry in entries).T.tocsr()
+    nearest = [(vector @ names).toarray().argmax() for vector in trigrams.transform(texts)]
 
     answers = {
         "the nearest name by trigrams": [[entries[index].code] for index in nearest],
-        "link, its code": [[span.code or ""] for span in linked],
+        "link, its code": [[span.code] if span.code else [] for span in linked],
         "link, one of 5 candidates": [[entry.code for entry in span.candidates] for span in linked],
     }
-    print(f"{len(texts):,} spans, of which link leaves {sum(not s.code for s in linked)} uncoded")
+    print(f"{len(texts):,} spans")
     for name, codes in answers.items():
-        pairs = zip(categories, codes, strict=True)
-        right = sum(any(code[:3] == category for code in given) for category, given in pairs)
-        print(f"{name}: {right} right ({right / len(texts):.1%})")
+        pairs = zip(coded, codes, strict=True)
+        right = sum(any(code[:3] == gold[:3] for code in given) for (gold, _), given in pairs)
+        wrong = sum(map(bool, codes)) - right
+        print(f"{name}: {right} right ({right / len(texts):.1%}), {wrong} wrong")
 
 
-def scale(terminology: Path, size: int, folder: Path) -> None:
-    """Times `size` distinct spans against `size` names, both recombined from a real terminology."""
-    names = [entry.name.split() for entry in read_terminology(terminology)]
-    draw = random.Random(0)
+def held_out(files: Sequence[Path], count: int, folder: Path) -> None:
+    """Takes `count` names of the last file out of the terminology, and links them."""
+    entries = entries_of(files)
+    terms = [e for e in entries if e.rank == len(files) - 1 and (e.second_code or not e.mark)]
+    held = {entry.name: entry.code for entry in random.Random(1).sample(terms, count)}
+    rest = [
+        write_table(
+            (
+                (f"{entry.code} {entry.second_code}".strip() + entry.mark, entry.name)
+                for entry in entries
+                if entry.rank == rank and entry.name not in held
+            ),
+            folder / f"rest-{rank}.csv",
+        )
+        for rank in range(len(files))
+    ]
+    accuracy(rest, [(code, name) for name, code in held.items()], folder)
 
-    def distinct_phrases(longest: int) -> list[str]:
-        phrases: dict[str, None] = {}
-        while len(phrases) < size:
-            phrases[" ".join([*draw.choice(names)[:longest], *draw.choice(names)[-2:]])] = None
-        return list(phrases)
 
-    rows = (f"X{number}\t{name}\n" for number, name in enumerate(distinct_phrases(8)))
-    (folder / "codes.tsv").write_text("code\tname\n" + "".join(rows), encoding="utf-8")
-    lines = (document.to_json() + "\n" for document in as_documents(distinct_phrases(3)))
+def scale(files: Sequence[Path], size: int, folder: Path) -> None:
+    """Times `size` distinct spans, which are recombined from the terminology's names."""
+    names = [entry.name.split() for entry in entries_of(files)]
+    draw, phrases = random.Random(0), dict[str, None]()
+    while len(phrases) < size:
+        phrases[" ".join([*draw.choice(names)[:3], *draw.choice(names)[-2:]])] = None
+    lines = (document.to_json() + "\n" for document in as_documents(list(phrases)))
     (folder / "spans.jsonl").write_text("".join(lines), encoding="utf-8")
     started = time.process_time()
-    link(LinkSettings(folder / "spans.jsonl", {"TERM": folder / "codes.tsv"}, folder / "out.jsonl"))
+    Linker({"TERM": files})
+    print(f"Fitting, or loading from the cache: {time.process_time() - started:.0f} s of CPU time")
+    started = time.process_time()
+    link(LinkSettings(folder / "spans.jsonl", {"TERM": files}, folder / "out.jsonl"))
     seconds = time.process_time() - started
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6  # Linux counts kB
-    print(f"{size:,} names and spans: {seconds:.0f} s of CPU time, at most {gigabytes:.2f} GB")
+    print(f"{size:,} spans: {seconds:.0f} s of CPU time, at most {gigabytes:.2f} GB")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("terminology", type=Path)
+    parser.add_argument("terminology", type=Path, nargs="+")
     parser.add_argument("--data", type=Path, help="documents whose spans have their right codes")
-    parser.add_argument("--size", type=int, help="the number of names and of spans to time")
+    parser.add_argument("--held-out", type=int, help="the number of terms to take out and link")
+    parser.add_argument("--size", type=int, help="the number of spans to time")
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as scratch:
         if options.size:
             scale(options.terminology, options.size, Path(scratch))
         if options.data:
-            accuracy(options.terminology, options.data, Path(scratch))
+            spans = (
+                s for document in read_documents(options.data) for s in document.entities or ()
+            )
+            coded = [(span.code, span.text) for span in spans if span.code]
+            accuracy(options.terminology, coded, Path(scratch))
+        if options.held_out:
+            held_out(options.terminology, options.held_out, Path(scratch))
 
 
 if __name__ == "__main__":

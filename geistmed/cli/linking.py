@@ -17,7 +17,11 @@ def link(
     data: Annotated[list[str], Argument(help="Documents with spans, such as predict writes.")],
     terminology: Annotated[
         list[str],
-        Option(metavar="LABEL=FILE", help="The codes for the spans of a label. Give one or more."),
+        Option(
+            metavar="LABEL=FILE",
+            help="The codes for the spans of a label. Give one or more. "
+            "FILE:code=COLUMN:name=COLUMN names a table's columns.",
+        ),
     ],
     out: Annotated[str, Option(metavar="PATH", help="The file or folder to write.")],
     top: Annotated[int, Option(metavar="K", help="Give each span K candidates.")] = 5,
@@ -31,8 +35,7 @@ def link(
     from geistmed.clinical.linking.link import LinkSettings, link
 
     # In `--terminology A=a.csv B=b.csv`, the parser takes the second pair for data.
-    pairs = [name for name in data[1:] if "=" in name and os.path.isfile(name.partition("=")[2])]
-    pairs = [name for name in pairs if not os.path.exists(name)]
+    pairs = [name for name in data[1:] if "=" in name and not os.path.exists(name)]
     settings = options.settings(
         LinkSettings,
         context,
@@ -45,7 +48,7 @@ def link(
         return output.say_json(result)
     counts = (result.linked, result.kept, result.ambiguous, result.unmatched)
     output.table(
-        ("label", "given a code", "had a code", "several are equally near", "none is near"),
+        ("label", "given a code", "had a code", "several are equally near", "none is sure"),
         [(label, *(count[label] for count in counts)) for label in result.linked],
     )
     output.say(f"Wrote {result.documents:,} documents to {result.out}.")

@@ -13,8 +13,8 @@ import pytest
 from benchmarks import linking as benchmark
 from geistmed import Document, Entity, GeistmedError, LinkSettings, Relation, link, read_documents
 from geistmed.clinical.linking import wording
-from geistmed.clinical.linking.matching import Matcher
-from geistmed.clinical.linking.terminology import Entry
+from geistmed.clinical.linking.codes import Entry
+from geistmed.clinical.linking.matching import Matcher, fit_matcher
 from tests.data.samples import save, table
 
 DRUGS = [
@@ -29,6 +29,14 @@ DRUGS = [
     ("B01AA04", "Phenprocoumon"),
     ("J01CE11", "Clemizol-Penicillin"),
     ("N06AB04", "Citalopram"),
+    ("C09BA05", "Ramipril und Diuretika"),
+    ("C09CA08", "Olmesartan"),
+    ("N04BA01", "Levodopa"),
+    ("N04BA10", "Levodopa in Kombination mit Carbidopa"),
+    ("R03AC03", "Terbutalin"),
+    ("R03CC03", "Terbutalin"),
+    ("B02BA", "Vitamin K"),
+    ("J01DB01", "Cefalexin"),
 ]
 DIAGNOSES = [
     ("C20", "Bösartige Neubildung des Rektums"),
@@ -45,9 +53,23 @@ DIAGNOSES = [
     ("K21.0", "Refluxkrankheit mit Ösophagitis"),
     ("K21.9", "Refluxkrankheit ohne Ösophagitis"),
     ("K25", "Ulcus ventriculi"),
+    ("B15", "Hepatitis A"),
+    ("K41", "Hernia femoralis"),
+    ("K41.2", "Doppelseitige Hernia femoralis"),
+    ("N18.3", "Chronische Nierenkrankheit, Stadium 3"),
+    ("N18.5", "Chronische Nierenkrankheit, Stadium 5"),
+    ("D63.8", "Anämie bei Nierenkrankheit"),
+    ("8010/3", "Karzinom o.n.A."),
+    ("8120/3", "Urothelkarzinom o.n.A."),
     ("S52.5", "Distale Fraktur des Radius"),
 ]
-LINKER = Matcher([Entry(*pair) for pair in DRUGS + DIAGNOSES])
+
+
+def matcher_of(entries):
+    return Matcher(**fit_matcher(entries))
+
+
+LINKER = matcher_of([Entry(*pair) for pair in DRUGS + DIAGNOSES])
 CODES = {
     "Metformin": "A10BA02",
     "METFORMIN 1000 mg 1-0-1": "A10BA02",
@@ -75,6 +97,24 @@ CODES = {
     "Refluxkrankheit mit O\u0308sophagitis": "K21.0",
     "Ulkus ventrikuli": "K25",
     "distale Radiusfraktur rechts nach Sturz": "S52.5",
+    "Levodopa/Carbidopa": "N04BA10",
+    "Levodopa/Entacapon": None,
+    "Ramipril plus": "C09BA05",
+    "Levodopa comp.": None,
+    "Olmesartanmedoxomil": "C09CA08",
+    "Terbutalin": "R03AC03",
+    "Vitamin C": None,
+    "Cefaloxin": None,
+    "Hepatitis B": None,
+    "Hernia femoralis bds.": "K41.2",
+    "Hernia femoralis links": "K41",
+    "CKD G3": "N18.3",
+    "CKD G4": None,
+    "Anämie bei Nierenerkrankung": "D63.8",
+    "Nierenkrankheit bei Anämie": None,
+    "copd": "J44.9",
+    "Urothelkarzinom": "8120/3",
+    "Rektum": None,
     "chronisch": None,
     "Fahrrad": None,
     "--": None,
@@ -92,7 +132,7 @@ def test_a_match_does_not_depend_on_the_other_texts_or_the_entries_order():
     for seed in range(5):
         random.Random(seed).shuffle(texts)
         random.Random(seed).shuffle(entries)
-        for text, match in zip(texts, Matcher(entries).match(texts, top=3), strict=True):
+        for text, match in zip(texts, matcher_of(entries).match(texts, top=3), strict=True):
             scores = [candidate.score for candidate in match.candidates]
             assert match.code == CODES[text]
             assert scores == sorted(scores, reverse=True)
@@ -114,7 +154,7 @@ def test_skipping_rules_gives_what_trying_all_of_them_does():
 
 def test_sides_and_doses_decide_between_entries_that_have_them():
     names = ["Gonarthrose links", "Gonarthrose rechts", "Ramipril 2,5 mg", "Ramipril 5 mg"]
-    linker = Matcher([Entry(str(number), name) for number, name in enumerate(names)])
+    linker = matcher_of([Entry(str(number), name) for number, name in enumerate(names)])
     texts = ["rechte Gonarthrose", "Ramipril 2.5mg", "Ramipril"]
     assert [match.code for match in linker.match(texts, top=1)] == ["1", "2", None]
 
@@ -161,7 +201,7 @@ def test_the_command_writes_codes_and_a_table_of_entities(cli, tmp_path, drugs):
 
     rows = tmp_path / "rows.tsv"
     outcome = cli("link", data, "--terminology", pairs[0], "--out", rows, "--rows", "entities")
-    assert "none is near" in outcome.stdout
+    assert "none is sure" in outcome.stdout
     first = next(csv.DictReader(rows.read_text("utf-8-sig").splitlines(), delimiter="\t"))
     assert (first["code"], first["dose"]) == ("C09AA05", "5mg")
 
@@ -221,5 +261,7 @@ def test_the_benchmark_does_not_see_the_right_codes(tmp_path, drugs, capsys):
 
 @pytest.mark.parametrize("remark", ["a.n.k.", "o.n.A.", "anderenorts nicht klassifiziert"])
 def test_what_a_classification_says_of_its_structure_is_no_part_of_a_name(remark):
-    (match,) = Matcher([Entry("G60.9", f"Trophoneurose {remark}")]).match(["Trophoneurose"], top=1)
+    (match,) = matcher_of([Entry("G60.9", f"Trophoneurose {remark}")]).match(
+        ["Trophoneurose"], top=1
+    )
     assert match.code == "G60.9"

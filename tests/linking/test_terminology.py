@@ -3,6 +3,7 @@
 import pytest
 from openpyxl import Workbook
 
+from geistmed.clinical.linking.tables import TerminologyFile
 from geistmed.clinical.linking.terminology import read_terminology
 from geistmed.errors import GeistmedError
 from tests.data.samples import save, table
@@ -10,8 +11,9 @@ from tests.data.samples import save, table
 PAIRS = [("I10.90", "Hypertonie, essentiell"), ("K35.8", "Appendizitis"), ("R11", "Übelkeit")]
 
 
-def pairs(file):
-    return [(entry.code, entry.name) for entry in read_terminology(file)]
+def pairs(file, *columns):
+    entries = read_terminology([TerminologyFile(file, *columns)])
+    return [(entry.code, entry.name) for entry in entries]
 
 
 TABLES = {
@@ -24,6 +26,18 @@ TABLES = {
     + table([(number, *pair) for number, pair in enumerate(PAIRS)], ";", "\r\n"),
     "gaps": "ATC-Code\t\tATC-Bedeutung\t\tDDD-Info\n\t\t\t\t\n"
     + "".join(f"{code}  \t\t{name}\t\t2 g O\n\t\t\t\t\n" for code, name in PAIRS),
+    "groups": table(
+        [
+            ("Gruppencode", "Gruppentitel", "Code", "Titel"),
+            *(("A00-Z99", "Alles", *p) for p in PAIRS),
+        ]
+    ),
+    "other codes": table(
+        [
+            ("Packungscode", "ICD-Code\nCode CIM", "Bezeichnung der Krankheit"),
+            *(("7", *p) for p in PAIRS),
+        ]
+    ),
     "marks": table(
         [(code + mark, name) for (code, name), mark in zip(PAIRS, ("+", "*", ".-"), strict=True)],
         ";",
@@ -47,6 +61,64 @@ def test_a_workbook_may_have_columns_of_synonyms(tmp_path):
         ("007", "Nausea"),
         ("8", "Fieber"),
     ]
+
+
+def test_unclear_columns_are_asked_for_and_can_be_named(tmp_path):
+    rows = [(f"A0{number}", *pair) for number, pair in enumerate(PAIRS)]
+    usual = save(tmp_path / "a.csv", table([("Alter Code", "Neuer Code", "Name"), *rows], ";"))
+    with pytest.raises(GeistmedError, match=r"'Alter Code' or 'Neuer Code'.*a.csv:code=COLUMN"):
+        pairs(usual)
+    own = save(tmp_path / "b.csv", "Liste\n" + table([("Alt", "Neu", "Wort"), *rows], ";"))
+    bare = save(tmp_path / "c.csv", table(rows, ";"))
+    for file, *columns in [
+        (usual, "neuer code"),
+        (usual, "2"),
+        (own, "Neu", "Wort"),
+        (own, "Neu"),
+        (own, "2", "3"),
+        (bare, "2"),
+        (bare, "2", "3"),
+    ]:
+        assert pairs(file, *columns) == PAIRS
+    with pytest.raises(GeistmedError, match=r"no column 'Kode'\. The columns are: Alt, Neu, Wort"):
+        pairs(own, "Kode")
+
+
+@pytest.mark.parametrize(
+    ("cell", "code", "second_code"),
+    [
+        ("5-790.0\N{LEFT RIGHT ARROW}", "5-790.0", ""),
+        ("5-820.0 #", "5-820.0", ""),
+        ("8-98f.-", "8-98f", ""),
+        ("E10.40† G63.2*", "E10.40", "G63.2"),
+        ("G63.2* E10.40+", "E10.40", "G63.2"),
+        ("N39.0 B96.2!", "N39.0", "B96.2"),
+        ("M05-M14", "M05-M14", ""),
+        ("8140/3", "8140/3", ""),
+    ],
+)
+def test_a_code_loses_its_marks_and_a_pair_is_taken_apart(tmp_path, cell, code, second_code):
+    file = save(tmp_path / "a.csv", f"code;name\n{cell};Etwas\n")
+    (entry,) = read_terminology([TerminologyFile(file)])
+    assert (entry.code, entry.second_code) == (code, second_code)
+
+
+def test_terms_of_another_year_get_only_codes_of_the_catalogue(tmp_path):
+    catalogue = [(f"I{number}.{digit}", "Titel") for number in range(30, 50) for digit in "01"]
+    terms = [
+        *((code, "Begriff") for code, _ in catalogue[:30]),
+        ("I48.19", "Alt"),
+        ("I84.9", "Weg"),
+    ]
+    files = [save(tmp_path / f"{len(rows)}.csv", table(rows)) for rows in (terms, catalogue)]
+    entries = read_terminology([TerminologyFile(file) for file in files])
+    assert entries[0].name == "Titel"
+    assert {(e.code, e.name) for e in entries if e.name in ("Alt", "Weg")} == {("I48", "Alt")}
+
+
+def test_a_code_at_the_end_of_a_broken_cell_is_found(tmp_path):
+    text = "code\tname\tDosis\nA10BA01\tPhenformin\t0,1 g;\nje Tag A10BA02\tMetformin\t2 g\n"
+    assert pairs(save(tmp_path / "a.tsv", text))[1] == ("A10BA02", "Metformin")
 
 
 def test_rows_that_cannot_be_used_are_counted(tmp_path, caplog):

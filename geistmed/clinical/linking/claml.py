@@ -92,6 +92,8 @@ def read_claml(file: Path) -> Iterator[tuple[str, str]]:
             title := classification.title(element)
         ):
             continue
-        yield from ((code, name) for name in (title, *_labels(element, "inclusion")))
+        pairs = [(code, name) for name in (title, *_labels(element, "inclusion"))]
         if element.find("SubClass") is None:
-            yield from classification.subcodes(code, title, classification.modifiers(element))
+            pairs += classification.subcodes(code, title, classification.modifiers(element))
+        mark = {"aster": "*", "optional": "!"}.get(element.get("usage", ""), "")
+        yield from ((plain_code + mark, name) for plain_code, name in pairs)

@@ -2,17 +2,22 @@
 
 import logging
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from geistmed import progress
 from geistmed.claims import claiming
-from geistmed.clinical.linking.matching import Match, Matcher
-from geistmed.clinical.linking.terminology import Entry, read_terminology
+from geistmed.clinical.linking.cache import cached_matcher
+from geistmed.clinical.linking.codes import Entry, category_of
+from geistmed.clinical.linking.matching import Match
+from geistmed.clinical.linking.printed import printed_codes
+from geistmed.clinical.linking.tables import TerminologyFile
 from geistmed.clinical.linking.wording import plain
-from geistmed.data.document import Document, Entity
+from geistmed.data.document import Candidate, Document, Entity
 from geistmed.data.formats import Annotation, ReadSettings, WriteSettings
 from geistmed.data.locations import Data, as_sources, input_paths
 from geistmed.data.reading import read_documents
@@ -24,6 +29,9 @@ from geistmed.prediction.screening import ScreenedDocuments
 log = logging.getLogger(__name__)
 
 _SPANS = Annotation("entities")
+_BATCH = 64  # documents whose spans are matched at once
+_REMEMBERED = 50_000  # texts of a label whose match is kept, since most recur
+_FITTING = 5  # candidates among which a printed code's category is looked for
 
 # For each label a file or several, as a dict or as the strings of `--terminology LABEL=FILE`.
 Terminologies = Mapping[str, PathLike | Sequence[PathLike]] | Sequence[str] | str
@@ -40,6 +48,7 @@ class LinkSettings(ReadSettings, WriteSettings):
             Dataset.
         terminology: For each label of the spans, a file or several. It is a dict, or strings of
             the form `LABEL=FILE`. Where entries are equally near, the earlier file wins.
+            `FILE:code=COLUMN:name=COLUMN` names a table's columns.
         out: The file or folder to write. Its ending, or `out_format`, chooses the format.
         top: The number of candidates that each span gets.
         coded: Further documents whose coded spans serve as synonyms. They are not written.
@@ -66,7 +75,7 @@ class LinkResult:
         linked: The spans that were given a code.
         kept: The spans that had a code already, and keep it.
         ambiguous: The spans without a code because several are equally near.
-        unmatched: The spans without a code because none is near.
+        unmatched: The spans without a code because the evidence is too weak.
     """
 
     out: Path
@@ -77,8 +86,7 @@ class LinkResult:
     unmatched: dict[str, int]
 
 
-def terminology_files(given: Terminologies) -> dict[str, list[Path]]:
-    """Parses `--terminology`, and checks that the files exist, without reading them."""
+def _sources(given: Terminologies) -> dict[str, list[TerminologyFile]]:
     pairs: list[tuple[str, PathLike]] = []
     if isinstance(given, Mapping):
         for label, files in given.items():
@@ -90,12 +98,25 @@ def terminology_files(given: Terminologies) -> dict[str, list[Path]]:
             pairs.append((label, file))
     if not pairs or not all(label and file for label, file in pairs):
         raise GeistmedError("Give --terminology as LABEL=FILE, such as DRUG=atc.csv.")
-    files_by_label = defaultdict(list)
-    for label, name in pairs:
+    sources = defaultdict(list)
+    for label, file_and_columns in pairs:
+        name, *chosen = re.split(":(code|name)=", os.fspath(file_and_columns))
         if not (path := Path(name).expanduser()).is_file():
             raise GeistmedError(f"{name}: there is no such file. Check --terminology.")
-        files_by_label[label].append(path)
-    return dict(files_by_label)
+        columns = dict(zip(chosen[::2], chosen[1::2], strict=True))
+        sources[label].append(TerminologyFile(path, columns.get("code"), columns.get("name")))
+    return dict(sources)
+
+
+def terminology_files(given: Terminologies) -> dict[str, list[Path]]:
+    """Parses `--terminology`, and checks that the files exist, without reading them."""
+    return {label: [file.path for file in files] for label, files in _sources(given).items()}
+
+
+def _is_coded_by_user(entity: Entity) -> bool:
+    """A code that is still its first candidate is from an earlier run, and is found anew."""
+    is_ours = bool(entity.candidates) and entity.candidates[0].code == entity.code
+    return bool(entity.code) and not is_ours
 
 
 class Linker:
@@ -106,9 +127,11 @@ class Linker:
             for span in document.entities:
                 print(span.code, span.code_name, span.second_code, span.has_subcodes)
 
-    Making one reads and checks all files, so make it before any long work. A span gets `code` (or
-    None), `candidates`, `second_code` and `has_subcodes`. Spans with other labels, and those that
-    the user has coded, stay as they are. A result depends only on its own document.
+    Making one reads the files and fits to them, or finds that in the cache.
+
+    A span gets `code` (or None), `candidates`, `second_code` and `has_subcodes`. Spans with other
+    labels, and those that the user has coded, stay as they are. A result depends only on its own
+    document.
 
     Args:
         terminology: What `--terminology` gives, or a dict of each label's file or files.
@@ -117,18 +140,19 @@ class Linker:
     Attributes:
         labels: The labels that have a terminology.
         paths: All files, which an output must not overwrite.
+        counts: For each outcome that `LinkResult` names, the spans so far by label.
     """
 
     def __init__(self, terminology: Terminologies, top: int = 5) -> None:
         require_positive(top=top)
-        files = terminology_files(terminology)
-        self.labels = tuple(files)
-        self.paths = tuple(path for paths in files.values() for path in paths)
+        sources = _sources(terminology)
+        self.labels = tuple(sources)
+        self.paths = tuple(file.path for files in sources.values() for file in files)
+        outcomes = ("linked", "kept", "ambiguous", "unmatched")
+        self.counts = {outcome: dict.fromkeys(sources, 0) for outcome in outcomes}
         self._top = top
-        self._matchers = {
-            label: Matcher([e for rank, f in enumerate(paths) for e in read_terminology(f, rank)])
-            for label, paths in files.items()
-        }
+        self._matchers = {label: cached_matcher(files) for label, files in sources.items()}
+        self._matches: dict[str, dict[str, Match]] = defaultdict(dict)  # by label and text
 
     def name(self, label: str, code: str) -> str | None:
         """Returns a code's title, or None if the label's terminology lacks the code."""
@@ -136,64 +160,91 @@ class Linker:
 
     def has_subcodes(self, label: str, code: str) -> bool:
         """Tells whether a code is a category, which the label's terminology divides further."""
-        titles = self._matchers[label].titles if label in self._matchers else ()
-        return any(other != code and other.startswith(code) for other in titles)
+        return label in self._matchers and code in self._matchers[label].parents
+
+    def add_synonyms(self, label: str, coded: Mapping[tuple[str, str], int]) -> None:
+        """Makes each text a name of its most frequent codes, given how often it had each code."""
+        matcher = self._matchers[label]
+        if unknown := {code for _, code in coded} - matcher.titles.keys():
+            message = "These codes of %s spans are not in its terminology, and are no synonyms: %s."
+            log.warning(message, label, listed(unknown, 5))
+        votes: dict[str, Counter[str]] = defaultdict(Counter)
+        spellings: dict[str, str] = {}
+        for (text, code), count in coded.items():
+            if code not in unknown:
+                votes[spellings.setdefault(plain(text), text)][code] += count
+        matcher.add_synonyms(
+            [
+                Entry(code, text, rank=-1)
+                for text, counts in votes.items()
+                for code in counts
+                if counts[code] == max(counts.values())
+            ]
+        )
+        self._matches[label].clear()
 
     def link(self, document: Document) -> Document:
         """Returns the document with its spans coded."""
-        return document.edit_entities(map(self._linked, document.entities or ()))
+        return next(self.link_all([document]))
 
     def link_all(self, documents: Iterable[Document]) -> Iterator[Document]:
         """Yields each document with its spans coded, in order and in flat memory.
 
         It is faster than `link`, and may read some dozens of documents ahead.
         """
-        return map(self.link, documents)
+        remaining = iter(documents)
+        while batch := list(islice(remaining, _BATCH)):
+            for label, matcher in self._matchers.items():
+                if len(known := self._matches[label]) > _REMEMBERED:
+                    known.clear()
+                texts = (span.text for document in batch for span in _uncoded(document, label))
+                new = [text for text in dict.fromkeys(texts) if text not in known]
+                known.update(zip(new, matcher.match(new, max(self._top, _FITTING)), strict=True))
+            yield from [self._coded(document) for document in batch]
 
-    def _linked(self, entity: Entity) -> Entity:
-        if entity.label not in self._matchers or _is_coded_by_user(entity):
-            return entity
-        (match,) = self._matchers[entity.label].match([entity.text], self._top)
-        divided = bool(match.code) and self.has_subcodes(entity.label, match.code or "")
-        return replace(entity, code=match.code, candidates=match.candidates, has_subcodes=divided)
+    def _coded(self, document: Document) -> Document:
+        def fits(span: Entity, code: str) -> bool:
+            candidates = self._matches[span.label][span.text].candidates[:_FITTING]
+            return any(category_of(near.code) == category_of(code) for near in candidates)
+
+        printed: dict[Entity, Entry] = {}
+        for label, matcher in self._matchers.items():
+            spans = _uncoded(document, label)
+            for span, entry in printed_codes(document.text, spans, matcher.titles, fits):
+                if entry.code not in matcher.secondary:
+                    printed.setdefault(span, entry)
+        coded = [self._coded_span(span, printed.get(span)) for span in document.entities or ()]
+        return document.edit_entities(coded) if coded else document
+
+    def _coded_span(self, span: Entity, printed: Entry | None) -> Entity:
+        if span.label not in self._matchers:
+            return span
+        if _is_coded_by_user(span):
+            self.counts["kept"][span.label] += 1
+            return span
+        match = self._matches[span.label][span.text]
+        if printed:
+            first = Candidate(printed.code, self._matchers[span.label].titles[printed.code], 1.0)
+            others = (near for near in match.candidates if near.code != printed.code)
+            match = Match(printed.code, (first, *others), printed.second_code or None)
+        outcome = "linked" if match.code else "ambiguous" if match.is_ambiguous else "unmatched"
+        self.counts[outcome][span.label] += 1
+        return replace(
+            span,
+            code=match.code,
+            candidates=match.candidates[: self._top],
+            code_system=None,
+            second_code=match.second_code,
+            has_subcodes=self.has_subcodes(span.label, match.code or ""),
+        )
 
 
-def _is_coded_by_user(entity: Entity) -> bool:
-    """A code that is still its first candidate is from an earlier run, and is found anew."""
-    is_ours = bool(entity.candidates) and entity.candidates[0].code == entity.code
-    return bool(entity.code) and not is_ours
+def _uncoded(document: Document, label: str) -> list[Entity]:
+    spans = document.entities or ()
+    return [span for span in spans if span.label == label and not _is_coded_by_user(span)]
 
 
-@dataclass
-class _Spans:
-    """The spans of one label: the distinct texts to link, and the codes that the user gave."""
-
-    texts: dict[str, None] = field(default_factory=dict)
-    votes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    spellings: dict[str, str] = field(default_factory=dict)
-
-    def add(self, entity: Entity) -> None:
-        if _is_coded_by_user(entity):
-            self.add_synonym(entity)
-        else:
-            self.texts[entity.text] = None
-
-    def add_synonym(self, entity: Entity) -> None:
-        spelling = self.spellings.setdefault(plain(entity.text), entity.text)
-        self.votes[spelling][str(entity.code)] += 1
-
-    def synonyms(self, label: str, known_codes: set[str]) -> Iterator[Entry]:
-        """Yields each coded text with its most frequent codes. They go before all other entries."""
-        if unknown := {code for votes in self.votes.values() for code in votes} - known_codes:
-            message = "These codes of %s spans are not in its terminology, and are no synonyms: %s."
-            log.warning(message, label, listed(unknown, 5))
-        for text, votes in self.votes.items():
-            known = {code: count for code, count in votes.items() if code in known_codes}
-            most = max(known.values(), default=0)
-            yield from (Entry(code, text, rank=-1) for code in known if known[code] == most)
-
-
-def _check_labels(wanted: Iterable[str], present: Mapping[str, _Spans]) -> None:
+def _check_labels(wanted: Iterable[str], present: Mapping[str, object]) -> None:
     missing = [label for label in wanted if label not in present]
     message = (
         f"No span has the label {listed(missing)}. The labels are: {listed(present) or 'none'}."
@@ -222,48 +273,29 @@ def link(settings: LinkSettings) -> LinkResult:
     all_files = [file for label_files in files.values() for file in label_files]
     output = Output(settings.out, settings, input_paths(*sources, *coded_sources, *all_files))
     output.require("entities")
-    terminologies = {
-        label: [entry for rank, file in enumerate(paths) for entry in read_terminology(file, rank)]
-        for label, paths in files.items()
-    }
 
-    # The documents are read twice, so that only the spans' distinct texts are held in memory.
-    spans: dict[str, _Spans] = defaultdict(_Spans)
+    # The documents are read twice, since a late one's coded span is a synonym for the early ones.
+    coded: dict[str, Counter[tuple[str, str]]] = {}  # by label, of every label that spans have
 
     def collect(document: Document) -> None:
         output.writer.check(document)
-        for entity in document.entities or ():
-            spans[entity.label].add(entity)
+        for span in document.entities or ():
+            votes = coded.setdefault(span.label, Counter())
+            if _is_coded_by_user(span):
+                votes[span.text, str(span.code)] += 1
 
-    ScreenedDocuments(lambda _: read_documents(sources, settings, _SPANS), collect, False).count()
-    for document in read_documents(coded_sources, task=_SPANS) if coded_sources else ():
-        for entity in document.entities or ():
-            if entity.code and entity.label in spans:
-                spans[entity.label].add_synonym(entity)
-    _check_labels(files, spans)
-    matches: dict[tuple[str, str], Match] = {}
-    for label in [label for label in files if label in spans]:
-        entries, texts = terminologies.pop(label), list(spans[label].texts)
-        entries += spans[label].synonyms(label, {entry.code for entry in entries})
-        found = progress.track(Matcher(entries).match(texts, settings.top), "Linking", len(texts))
-        matches.update(((label, text), match) for text, match in zip(texts, found, strict=True))
-
-    outcomes = ("linked", "kept", "ambiguous", "unmatched")
-    counts = {outcome: dict.fromkeys(files, 0) for outcome in outcomes}
-
-    def linked(entity: Entity) -> Entity:
-        if entity.label not in files:
-            return entity
-        if _is_coded_by_user(entity):
-            counts["kept"][entity.label] += 1
-            return entity
-        match = matches[entity.label, entity.text]
-        outcome = "linked" if match.code else "ambiguous" if match.is_ambiguous else "unmatched"
-        counts[outcome][entity.label] += 1
-        return replace(entity, code=match.code, candidates=match.candidates, code_system=None)
-
-    documents = output.write(
-        document.edit_entities(map(linked, document.entities or ()))
-        for document in read_documents(sources, settings, _SPANS)
+    screened = ScreenedDocuments(
+        lambda _: read_documents(sources, settings, _SPANS), collect, False
     )
-    return LinkResult(output.path, documents, **counts)
+    total = screened.count()
+    for document in read_documents(coded_sources, task=_SPANS) if coded_sources else ():
+        for span in document.entities or ():
+            if span.code and span.label in coded:
+                coded[span.label][span.text, span.code] += 1
+    _check_labels(files, coded)
+    linker = Linker(settings.terminology, settings.top)
+    for label in files:
+        linker.add_synonyms(label, coded.get(label, {}))
+    linked = linker.link_all(read_documents(sources, settings, _SPANS))
+    documents = output.write(progress.track(linked, "Linking", total))
+    return LinkResult(output.path, documents, **linker.counts)

@@ -1,30 +1,42 @@
-"""Chooses a text's code among the entries of a terminology that are nearest to it."""
+"""Chooses a text's code among the nearest entries of a terminology, or gives it none."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from geistmed.clinical.linking.similarity import NameIndex
-from geistmed.clinical.linking.terminology import Entry
+from geistmed.clinical.linking import classifier
+from geistmed.clinical.linking.codes import (
+    ATC_SIDE_USE,
+    ATC_SUBSTANCE,
+    CLASSIFIED,
+    Entry,
+    category_of,
+)
+from geistmed.clinical.linking.similarity import NameIndex, Nearest, fit_index
 from geistmed.clinical.linking.wording import name_variants, plain, weighted_stems
 from geistmed.data.document import Candidate
 
-# The score that a code needs. The less a text says, the more of a name it must match: `Penicillin`
-# is not `Clemizol-Penicillin`, and `chronisch` is no diagnosis.
-_MIN_SCORE, _MIN_SCORE_OF_ONE_WORD, _MIN_SCORE_OF_QUALIFIERS = 0.45, 0.75, 0.9
+# A name decides alone from the first score on, or from the second where there is no classifier.
+_SAME_WORDS, _NEARLY_SAME_WORDS = 0.97, 0.85
+# Below that, the classifier must agree, and the text must say most of what the name says.
+_MIN_SCORE, _MIN_PROBABILITY, _MIN_NAME_SHARE = 0.5, 0.4, 0.65
+_MIN_PROBABILITY_OF_ONE_WORD = 0.85  # `Polypen` alone says too little
+_WHOLE_NAME = 0.85  # the share from which a name gives its subcode too
+_ONE_WORD = 1.25  # the weight of a noun, with details such as its side
+_TIE = 0.001
+# A classifier needs several names for a category, which ICD and OPS have, and ATC has not.
+_FEWEST_NAMES, _NAMES_FOR_A_CATEGORY = 1000, 5
 
 _BLOCK = 1000  # texts that are scored at once
 _SCORED_NAMES = 25  # for each text
-_TIE = 0.001
-# ATC lists a substance once for each use. These groups are for local use, solutions and rare uses.
-_ATC_SIDE_USE = re.compile(
-    r"(?=[A-Z]\d\d[A-Z]{2}\d\d$)"
-    r"(A01|A06AG|A07[AE]|B05|C01EB|C05|D|G01|G02CC|M02|N02CX|N07B|R01|R02|R03BA|S|V)"
-)
+# How ICD-10 words the titles of codes that cannot stand alone, in files that lack the marks.
+_SECONDARY_TITLE = re.compile("anderenorts klassifiziert|in anderen Kapiteln klassifiziert")
 
 
 @dataclass(frozen=True)
@@ -33,70 +45,176 @@ class Match:
 
     code: str | None
     candidates: tuple[Candidate, ...]
+    second_code: str | None = None
     is_ambiguous: bool = False
 
 
-def _min_score(stems: dict[str, float]) -> float:
-    if (words := sum(stems.values())) < 0.75:  # a qualifier counts as half a word
-        return _MIN_SCORE_OF_QUALIFIERS
-    return _MIN_SCORE_OF_ONE_WORD if words < 1.25 else _MIN_SCORE
+class _Scored(NamedTuple):
+    entry: Entry
+    score: float
+    name_share: float
+    is_spelled_alike: bool = False
+
+
+def _index_of(entries: Sequence[Entry]) -> dict[str, Any]:
+    names = [(at, name) for at, entry in enumerate(entries) for name in name_variants(entry.name)]
+    index = fit_index([weighted_stems(name, is_span=False) for _, name in names])
+    return {"entries": list(entries), "owners": [at for at, _ in names], **index}
+
+
+def fit_matcher(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Returns the arguments of a `Matcher`, as lists, arrays and sparse matrices."""
+    fitted = _index_of(entries)
+    of_names = [category_of(entries[owner].code) for owner in fitted["owners"]]
+    categories, targets = np.unique(of_names, return_inverse=True)
+    if len(targets) >= max(_FEWEST_NAMES, _NAMES_FOR_A_CATEGORY * len(categories)):
+        weights = classifier.fit_classifier(_Names(**fitted).index.name_vectors(), targets)
+        fitted |= {"categories": categories.tolist(), **weights}
+    return fitted
+
+
+class _Names:
+    """Entries, which are found by their spelling and by their words."""
+
+    def __init__(self, entries: Iterable[Sequence[Any]], owners: list[int], **index: Any) -> None:
+        self.entries = list(map(Entry._make, entries))
+        self.index = NameIndex(**index)
+        self._owners = owners  # for each name of the index, its entry's number
+        self._by_spelling: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            self._by_spelling[plain(entry.name)].append(entry)
+
+    def scored(self, texts: Sequence[str], nearest: Nearest) -> Iterator[list[_Scored]]:
+        entries = (self.entries[self._owners[name]] for name in nearest.names)
+        found = map(_Scored, entries, nearest.scores, nearest.name_shares)
+        for text, (start, end) in zip(texts, pairwise(nearest.starts), strict=True):
+            alike = self._by_spelling.get(plain(text), ())
+            yield [
+                *(_Scored(entry, 1.0, 1.0, True) for entry in alike),
+                *islice(found, end - start),
+            ]
 
 
 class Matcher:
-    """Matches texts with the entries of one terminology. A code's first name is its title."""
+    """Matches texts with the entries of one terminology: `Matcher(**fit_matcher(entries))`.
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self.titles: dict[str, str] = {}
-        self._by_spelling: dict[str, list[Entry]] = defaultdict(list)
-        self._entries: list[Entry] = []  # one for each name of the index
-        names = []
-        for entry in entries:
-            self.titles.setdefault(entry.code, entry.name)
-            self._by_spelling[plain(entry.name)].append(entry)
-            for variant in name_variants(entry.name):
-                self._entries.append(entry)
-                names.append(weighted_stems(variant, is_span=False))
-        self._index = NameIndex(names)
+    Attributes:
+        titles: Each code's first name.
+        parents: The codes that have subcodes, among other strings that are no codes.
+    """
+
+    def __init__(
+        self,
+        categories: Sequence[str] = (),
+        embeddings: np.ndarray | None = None,
+        outputs: np.ndarray | None = None,
+        **names: Any,
+    ) -> None:
+        self._sources = [_Names(**names)]
+        self._columns = {category: column for column, category in enumerate(categories)}
+        self._weights = None if embeddings is None or outputs is None else (embeddings, outputs)
+        entries = self._sources[0].entries
+        self.titles = {entry.code: entry.name for entry in reversed(entries)}
+        self._categories = {code: category_of(code) for code in self.titles}
+        classified = list(filter(CLASSIFIED.match, self.titles))
+        self.parents = {code[:end] for code in classified for end in range(1, len(code))}
+        # An asterisk holds for a whole category, and an exclamation mark for all subcodes.
+        marked = {(entry.second_code or entry.code, entry.mark) for entry in entries if entry.mark}
+        roots = {category_of(code) if mark == "*" else code for code, mark in marked}
+        roots |= {
+            code
+            for code in classified
+            if code == self._categories[code] and _SECONDARY_TITLE.search(self.titles[code])
+        }
+        self.secondary = {
+            code for code in classified if any(code[:end] in roots for end in range(3, 7))
+        }
+
+    def add_synonyms(self, entries: Sequence[Entry]) -> None:
+        """Adds names of known codes. They are patients' text, so nothing is fitted or cached."""
+        if entries:
+            self._sources.append(_Names(**_index_of(entries)))
 
     def match(self, texts: Sequence[str], top: int) -> Iterator[Match]:
         """Yields a match with at most `top` candidates for each text."""
         for start in range(0, len(texts), _BLOCK):
             block = texts[start : start + _BLOCK]
             stems = [weighted_stems(text, is_span=True) for text in block]
-            scores = self._index.scores(stems, max(_SCORED_NAMES, 3 * top))
-            for row, text in enumerate(block):
-                place = slice(scores.indptr[row], scores.indptr[row + 1])
-                order = np.lexsort((scores.indices[place], -scores.data[place]))
-                entries = map(self._entries.__getitem__, scores.indices[place][order].tolist())
-                scored = list(zip(scores.data[place][order].tolist(), entries, strict=True))
-                yield self._decide(text, scored, _min_score(stems[row]), top)
+            most = max(_SCORED_NAMES, 3 * top)
+            nearest = [names.index.nearest(stems, most) for names in self._sources]
+            opinions = self._weights and classifier.probabilities(
+                nearest[0].vectors, *self._weights
+            )
+            lists = (
+                names.scored(block, found)
+                for names, found in zip(self._sources, nearest, strict=True)
+            )
+            for row, found in enumerate(zip(*lists, strict=True)):
+                scored = sorted(chain(*found), key=attrgetter("score"), reverse=True)
+                opinion = None if opinions is None else opinions[row]
+                supported = self._supported(scored, opinion, sum(stems[row].values()) < _ONE_WORD)
+                yield self._decide(scored, self._preferred(supported, opinion), top)
 
-    def _decide(
-        self, text: str, scored: list[tuple[float, Entry]], min_score: float, top: int
-    ) -> Match:
-        """Chooses among entries that come with their scores, the best first."""
-        exact = self._by_spelling.get(plain(text), [])
-        scored = [*((1.0, entry) for entry in exact), *scored]
-        scores: dict[str, float] = {}
-        code, is_near = None, bool(scored) and scored[0][0] >= min_score
-        if is_near:
-            best = scored[0][0]
-            preferences = {
-                entry: (entry.rank, bool(_ATC_SIDE_USE.match(entry.code)), entry not in exact)
-                for score, entry in scored
-                if score >= best - _TIE
-            }
-            first = min(preferences.values())
-            tied = [entry.code for entry, order in preferences.items() if order == first]
-            code = self._common_code(tied)
-            scores = dict.fromkeys([code] if code else tied, best)
-        for score, entry in scored:
-            scores.setdefault(entry.code, score)
+    def _supported(
+        self, scored: list[_Scored], opinion: np.ndarray | None, is_one_word: bool
+    ) -> list[_Scored]:
+        """Returns the entries, the best first, for whose category the evidence is strong."""
+        enough = _NEARLY_SAME_WORDS if opinion is None else _SAME_WORDS
+        if opinion is None or not scored or scored[0].score >= enough:
+            return [near for near in scored if near.score >= enough]
+        likely = _MIN_PROBABILITY_OF_ONE_WORD if is_one_word else _MIN_PROBABILITY
+        return [
+            near
+            for near in scored
+            if near.score >= _MIN_SCORE
+            and near.name_share >= _MIN_NAME_SHARE
+            and self._probability(near, opinion) >= likely
+        ]
+
+    def _probability(self, near: _Scored, opinion: np.ndarray) -> float:
+        return float(opinion[self._columns[self._categories[near.entry.code]]])
+
+    def _preferred(self, supported: list[_Scored], opinion: np.ndarray | None) -> list[_Scored]:
+        """Returns the best entries, among which neither a rule nor the classifier chooses."""
+        standing = [near for near in supported if near.entry.code not in self.secondary]
+        best = [near for near in standing if near.score >= standing[0].score - _TIE]
+
+        def order(near: _Scored) -> tuple[int, bool, bool, bool]:
+            is_doubted = opinion is not None and self._probability(near, opinion) < _MIN_PROBABILITY
+            is_side_use = bool(ATC_SIDE_USE.match(near.entry.code))
+            return near.entry.rank, is_side_use, not near.is_spelled_alike, is_doubted
+
+        orders = list(map(order, best))
+        first = min(orders, default=None)
+        return [near for near, place in zip(best, orders, strict=True) if place == first]
+
+    def _decide(self, scored: list[_Scored], best: list[_Scored], top: int) -> Match:
+        tied = [near.entry.code for near in best]
+        code, second_code = self._common_code(tied) if best else None, None
+        if code and best[0].score < _SAME_WORDS:
+            code = self._certain_part(code, best[0].name_share)
+        if code in tied and len(seconds := {near.entry.second_code for near in best}) == 1:
+            second_code = seconds.pop() or None
+        scores = dict.fromkeys([code] if code else tied, best[0].score) if best else {}
+        for near in scored:
+            if len(scores) >= top:
+                break
+            scores.setdefault(near.entry.code, near.score)
         candidates = (
             Candidate(candidate, self.titles[candidate], round(score, 3))
             for candidate, score in islice(scores.items(), top)
         )
-        return Match(code, tuple(candidates), is_ambiguous=is_near and code is None)
+        return Match(code, tuple(candidates), second_code, is_ambiguous=bool(best) and not code)
+
+    def _certain_part(self, code: str, name_share: float) -> str:
+        """Drops the digits that a text does not bear out, if its words are not those of the name.
+
+        Its further words may well specify what a code calls unspecified.
+        """
+        ends = range(len(code), len(category_of(code)) - 1, -1)
+        lineage = [code[:end] for end in ends if code[:end] in self.titles]
+        specified = (at for at in lineage if "nicht näher bez" not in self.titles[at].lower())
+        return next(specified, lineage[-1]) if name_share >= _WHOLE_NAME else lineage[-1]
 
     def _common_code(self, codes: list[str]) -> str | None:
         """Returns the code that stands for several: the lowest of one branch, or their parent."""
@@ -105,8 +223,8 @@ class Matcher:
             return longest if len(set(codes)) == 1 else None
         if all(map(longest.startswith, codes)):
             return longest
-        for length in range(len(longest) - 1, 2, -1):
-            parent = longest[:length]
-            if parent in self.titles and all(code.startswith(parent) for code in codes):
-                return parent
-        return None
+        if ATC_SUBSTANCE.fullmatch(longest):  # a group is no code for a drug
+            return None
+        parents = (longest[:length] for length in range(len(longest) - 1, 2, -1))
+        shared = (parent for parent in parents if all(code.startswith(parent) for code in codes))
+        return next((parent for parent in shared if parent in self.titles), None)

@@ -1,21 +1,25 @@
 """Scores texts against many names, by the word parts and character trigrams that they share."""
 
+import re
+import string
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_matrix, diags
 from sparse_dot_topn import sp_matmul_topn
 
-from geistmed.clinical.linking.wording import Lexicon, stem_of
+from geistmed.clinical.linking.wording import CAUSE, Lexicon, stem_of
 
 Stems = dict[str, float]  # a text's word stems, with their weights
 
 _PART_WEIGHT = 6.0  # what a whole word, or a part of a compound, counts in trigrams
 _POSTINGS = 10_000  # how many names the search for one text may visit
+_ASIDE = 0.3  # a decisive word that weighs less stands after `bei` or in brackets
 _SMOOTHING = 50  # names, so that a tiny terminology weighs all features about alike
-# One syllable can turn a meaning round. These are the starts of words.
-_OPPOSITES = [
+# One syllable, letter or numeral can turn a meaning round. The words of a group exclude each other.
+_RIVALS = [
     ("hyper", "hypo"),
     ("akut", "chronisch"),
     ("malignom", "gutartig"),
@@ -23,59 +27,101 @@ _OPPOSITES = [
     ("primaer", "sekundaer"),
     ("tachy", "brady"),
     ("links", "rechts"),
-    ("1", "2"),
+    tuple(string.digits),
+    tuple(string.ascii_lowercase),
 ]
-# A name with one of these is a special case, which the text must ask for.
-_TUMOURS = ["malignom", "metastase"]  # a name must also have them if the text does
-_SPECIAL = [
-    *("angeboren", "neugeboren", "schwangerschaft", "wochenbett", "verletzung", "insitu"),
-    *("kombination", "anderenorts", *_TUMOURS),
-]
-_MARKERS = [stem_of(word) for word in chain(*_OPPOSITES, _SPECIAL)]
+# These are so common that they weigh little, and yet a text and a name must agree on them.
+_DECISIVE = [stem_of(word) for word in ("malignom", "metastase")]
+_MARKERS = [*dict.fromkeys([*_DECISIVE, *map(stem_of, chain(*_RIVALS))]), CAUSE]
+_WHOLE_WORDS = {*_DECISIVE, *string.digits, *string.ascii_lowercase}  # the others may start one
+_MARKER = re.compile("|".join(stem + "$" * (stem in _WHOLE_WORDS) for stem in _MARKERS))
+_GROUPS = np.array(  # markers x groups
+    [[marker in map(stem_of, group) for group in _RIVALS] for marker in _MARKERS], np.float32
+)
+
+
+class Nearest(NamedTuple):
+    """The names that are nearest to some texts.
+
+    Attributes:
+        vectors: Each text's features, scaled to a length of 1 with those that no name has.
+        starts: Where each text's names start in the other arrays. The best comes first.
+        names: The names' numbers.
+        scores: The geometric mean of the text's and the name's share that both have.
+        name_shares: The name's share alone. Below 1, it says something that the text does not.
+    """
+
+    vectors: csr_matrix
+    starts: list[int]
+    names: list[int]
+    scores: list[float]
+    name_shares: list[float]
 
 
 def _row_sums(matrix: csr_matrix) -> np.ndarray:
     return np.asarray(matrix.sum(axis=1)).ravel()
 
 
+def _matrix(rows: Sequence[dict[str, float]], column_ids: dict[str, int]) -> csr_matrix:
+    """Turns dicts into a sparse matrix. Each new key gets the next column in `column_ids`."""
+    columns = [column_ids.setdefault(key, len(column_ids)) for row in rows for key in row]
+    values = [value for row in rows for value in row.values()]
+    ends = np.cumsum([0, *map(len, rows)])
+    return csr_matrix((values, columns, ends), (len(rows), len(column_ids)), np.float32)
+
+
+def _features(stem: str, lexicon: Lexicon) -> dict[str, float]:
+    stem = lexicon.corrected(stem)
+    features = {f"={part}": _PART_WEIGHT for part in lexicon.parts(stem)}
+    if stem.isalpha():
+        features |= {f" {stem} "[start : start + 3]: 1.0 for start in range(len(stem))}
+    return features
+
+
+def _vectors(
+    texts: Sequence[Stems], lexicon: Lexicon, feature_ids: dict[str, int]
+) -> tuple[csr_matrix, csr_matrix]:
+    """Returns each text's features, and the weights of the markers among its stems."""
+    stem_ids: dict[str, int] = {}
+    stems = _matrix(texts, stem_ids)
+    features = _matrix([_features(stem, lexicon) for stem in stem_ids], feature_ids)
+    found = [{match[0]: 1.0} if (match := _MARKER.match(stem)) else {} for stem in stem_ids]
+    markers = _matrix(found, {marker: column for column, marker in enumerate(_MARKERS)})
+    return stems @ features, stems @ markers
+
+
+def fit_index(names: Sequence[Stems]) -> dict[str, Any]:
+    """Returns the arguments of a `NameIndex`, in a form that can be stored."""
+    stems = list(dict.fromkeys(chain(*names)))
+    feature_ids: dict[str, int] = {}
+    counts, markers = _vectors(names, Lexicon(stems), feature_ids)
+    return {"stems": stems, "features": list(feature_ids), "counts": counts, "markers": markers}
+
+
 class NameIndex:
     """A terminology's names as sparse vectors, in which rare features weigh more (IDF)."""
 
-    def __init__(self, names: Sequence[Stems]) -> None:
-        self._lexicon = Lexicon(stem for name in names for stem in name)
-        self._feature_ids: dict[str, int] = {}
-        features, self._name_markers = self._vectors(names)
-        self._frequencies = np.bincount(features.indices, minlength=len(self._feature_ids))
-        self._unseen_weight = np.log(len(names) + _SMOOTHING)
+    def __init__(
+        self, stems: list[str], features: list[str], counts: csr_matrix, markers: csr_matrix
+    ) -> None:
+        self._lexicon = Lexicon(stems)
+        self._feature_ids = {feature: column for column, feature in enumerate(features)}
+        self._is_cause = np.array([key.startswith(f"={CAUSE}") for key in features], np.float32)
+        self._name_markers = markers.toarray() > 0
+        self._frequencies = np.bincount(counts.indices, minlength=len(features))
+        self._unseen_weight = np.log(counts.shape[0] + _SMOOTHING)
         self._rarity = diags(self._unseen_weight - np.log1p(self._frequencies), dtype=np.float32)
-        self._names = features @ self._rarity
+        self._names = counts @ self._rarity
         self._names.sort_indices()  # which makes products of two matrices' entries much faster
         self._has_feature = self._names.sign()
         self._name_sizes = np.maximum(_row_sums(self._names), 1e-6)
         self._by_feature = (diags(self._name_sizes**-0.5) @ self._has_feature).T.tocsr()
 
-    def _features(self, stem: str) -> dict[str, float]:
-        stem = self._lexicon.corrected(stem)
-        features = {f"={part}": _PART_WEIGHT for part in self._lexicon.parts(stem)}
-        if stem.isalpha():
-            features |= {f" {stem} "[start : start + 3]: 1.0 for start in range(len(stem))}
-        return features
+    def name_vectors(self) -> csr_matrix:
+        """Returns the names' features, each scaled to a length of 1."""
+        return _scaled(self._names, _row_sums(self._names.power(2)))
 
-    def _vectors(self, texts: Sequence[Stems]) -> tuple[csr_matrix, np.ndarray]:
-        """Returns each text's features, and which of the markers its stems start with."""
-        stem_ids: dict[str, int] = {}
-        stems = _matrix(texts, stem_ids)
-        features = _matrix([self._features(stem) for stem in stem_ids], self._feature_ids)
-        markers = [
-            [
-                stem == marker or (marker.isalpha() and stem.startswith(marker))
-                for marker in _MARKERS
-            ]
-            for stem in stem_ids
-        ]
-        return stems @ features, stems @ np.reshape(markers, (-1, len(_MARKERS))) > 0
-
-    def _nearest(self, texts: csr_matrix, most: int) -> csr_matrix:
+    def _search(self, texts: csr_matrix, most: int) -> csr_matrix:
         """Finds names by each text's rarest features. Common ones would take most of the time."""
         rows = np.repeat(np.arange(texts.shape[0]), np.diff(texts.indptr))
         order = np.lexsort((self._frequencies[texts.indices], rows))
@@ -87,40 +133,37 @@ class NameIndex:
         rarest.eliminate_zeros()
         return sp_matmul_topn(rarest, self._by_feature, most)
 
-    def scores(self, texts: Sequence[Stems], most: int) -> csr_matrix:
-        """Returns a row for each text, with a score from 0 to 1 for its `most` nearest names.
-
-        A score is the geometric mean of the text's and the name's share that both have.
-        """
+    def nearest(self, texts: Sequence[Stems], most: int) -> Nearest:
+        """Finds and scores the `most` nearest names of each text."""
         known = len(self._frequencies)
-        features, markers = self._vectors(texts)
+        features, markers = _vectors(texts, self._lexicon, self._feature_ids)
         while len(self._feature_ids) > known:  # forget the features that no name has
             self._feature_ids.popitem()
-        vectors = features[:, :known] @ self._rarity
-        sizes = _row_sums(vectors) + self._unseen_weight * _row_sums(features[:, known:])
-        scores = self._nearest(vectors, most)
-        rows, names = np.repeat(np.arange(len(texts)), np.diff(scores.indptr)), scores.indices
+        vectors, unseen = features[:, :known] @ self._rarity, features[:, known:]
         vectors.sort_indices()
-        text_share = _row_sums(vectors[rows].multiply(self._has_feature[names])) / sizes[rows]
-        name_share = _row_sums(self._names[names].multiply(vectors.sign()[rows]))
-        name_share /= self._name_sizes[names]
-        scores.data = np.sqrt(text_share * name_share)
+        sizes = _row_sums(vectors) + self._unseen_weight * _row_sums(unseen)
+        found = self._search(vectors, most)
+        rows, names = np.repeat(np.arange(len(texts)), np.diff(found.indptr)), found.indices
+        shared = vectors[rows].multiply(self._has_feature[names])
+        text_shares = _row_sums(shared) / sizes[rows]
+        name_shares = _row_sums(self._names[names].multiply(vectors.sign()[rows]))
+        name_shares /= self._name_sizes[names]
+        scores = np.sqrt(text_shares * name_shares)
 
-        in_text, in_name = markers[rows], self._name_markers[names]
-        only_text, only_name = in_text & ~in_name, in_name & ~in_text
-        first, second = (slice(start, 2 * len(_OPPOSITES), 2) for start in (0, 1))
-        is_opposite = only_text[:, first] & only_name[:, second]
-        is_opposite |= only_text[:, second] & only_name[:, first]
-        scores.data *= 0.5 ** is_opposite.any(axis=1)
-        is_special = only_name[:, -len(_SPECIAL) :].any(axis=1)
-        is_special |= only_text[:, -len(_TUMOURS) :].any(axis=1)
-        scores.data *= 0.7**is_special
-        return scores
+        weights, in_name = markers.toarray()[rows], self._name_markers[names]
+        in_text = weights > 0
+        rivals = ((in_text & ~in_name) @ _GROUPS) * ((in_name & ~in_text) @ _GROUPS)
+        causes_differ = in_text[:, -1] & in_name[:, -1] & (shared @ self._is_cause == 0)
+        # A tumour that the text names only as a cause may be missing from the name.
+        is_one_sided = np.where(in_name, ~in_text, weights > _ASIDE)[:, : len(_DECISIVE)].any(
+            axis=1
+        )
+        scores *= 0.5 ** (rivals.any(axis=1) | causes_differ | is_one_sided)
+        order = np.lexsort((names, -scores, rows))
+        squares = _row_sums(vectors.power(2)) + self._unseen_weight**2 * _row_sums(unseen.power(2))
+        ranked = (values[order].tolist() for values in (names, scores, name_shares))
+        return Nearest(_scaled(vectors, squares), found.indptr.tolist(), *ranked)
 
 
-def _matrix(rows: Sequence[dict[str, float]], column_ids: dict[str, int]) -> csr_matrix:
-    """Turns dicts into a sparse matrix. Each new key gets the next column in `column_ids`."""
-    columns = [column_ids.setdefault(key, len(column_ids)) for row in rows for key in row]
-    values = [value for row in rows for value in row.values()]
-    ends = np.cumsum([0, *map(len, rows)])
-    return csr_matrix((values, columns, ends), (len(rows), len(column_ids)), np.float32)
+def _scaled(vectors: csr_matrix, squares: np.ndarray) -> csr_matrix:
+    return diags(np.maximum(squares, 1e-6) ** -0.5, dtype=np.float32) @ vectors
