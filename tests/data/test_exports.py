@@ -80,7 +80,7 @@ def test_only_what_is_finished_or_curated_is_gold(project, caplog):
     assert labelled(project, include_unfinished=True) == {"a": "NAME", "b": "ORT"}
 
     set_states(project, "ANNOTATION_IN_PROGRESS", eva=("IN_PROGRESS", "IN_PROGRESS"))
-    with pytest.raises(GeistmedError, match=r"none of the 2 .*include_unfinished"):
+    with pytest.raises(GeistmedError, match=r"none of the annotated .*include_unfinished"):
         read(project, "ner")
 
 
