@@ -6,7 +6,6 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from geistmed.cards import markdown, results
-from geistmed.errors import count_of
 
 
 def render(template: str, **values: Any) -> str:
@@ -24,6 +23,6 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     filters: list[Any] = [markdown.plain, markdown.duration, markdown.metric_name]
-    filters += [markdown.fenced, markdown.hub_link, results.numbers, results.scored_data, count_of]
+    filters += [markdown.fenced, markdown.hub_link, results.numbers, results.scored_data]
     environment.filters |= {function.__name__: function for function in filters}
     return environment

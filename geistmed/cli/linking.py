@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from geistmed.cli import options, output
+from geistmed.errors import count_of
 
 app = Typer()
 
@@ -51,4 +52,4 @@ def link(
         ("label", "given a code", "had a code", "several are equally near", "none is sure"),
         [(label, *(count[label] for count in counts)) for label in result.linked],
     )
-    output.say(f"Wrote {result.documents:,} documents to {result.out}.")
+    output.say(f"Wrote {count_of(result.documents, 'document')} to {result.out}.")
