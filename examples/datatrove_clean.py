@@ -78,7 +78,7 @@ def main() -> None:
         JsonlWriter(str(options.out)),
     ]
     if options.anonymize:
-        # The model is built here, once and on all cores. Each task then takes its share of them.
+        # The model is put together here, once. Each task then takes its share of the cores.
         pipeline.insert(1, GeistmedAnonymize(model=options.model or ready_model("deid")))
         threads = max((os.cpu_count() or 1) // options.tasks, 1)
         os.environ.setdefault("OMP_NUM_THREADS", str(threads))

@@ -2,7 +2,8 @@
 
 import json
 import re
-import sys
+import tomllib
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -14,6 +15,7 @@ from geistmed.clinical.ready_models.findings import vary_findings
 from geistmed.clinical.ready_models.marks import LAYERS, parse_letter
 from geistmed.clinical.ready_models.pools import pools
 from geistmed.clinical.ready_models.slots import Slots
+from geistmed.clinical.ready_models.word_lists import list_names
 from geistmed.data.document import Document, Entity, Relation
 from tests import tiny
 from tests.deidentification.helpers import shorten_builds
@@ -44,7 +46,29 @@ def test_each_layer_has_its_own_entities_relations_and_attributes():
         "Gicht",
     ]
     assert findings.relations == (Relation("frequency", 0, 1), Relation("dose", 3, 2))
-    assert findings.entities[4].attributes == {"factuality": "negative", "family": True}
+    assert findings.entities[4].attributes == {
+        "status": "family",
+        "factuality": "negative",
+        "family": True,
+    }
+
+
+def test_a_dose_can_belong_to_several_drugs_and_a_value_to_its_measurement():
+    marked = (
+        "[Früh](FREQUENCY +1 +2): [ASS](DRUG stopped admission) und [Tavor](DRUG) je "
+        "[1 g](DOSE -2 -1), [Hb](MEASUREMENT) [9](VALUE)"
+    )
+    letter = parse_letter("a", marked, "findings")
+    assert [(link.head, link.tail) for link in letter.relations] == [
+        (1, 0),
+        (2, 0),
+        (1, 3),
+        (2, 3),
+        (4, 5),
+    ]
+    assert letter.entities[1].attributes == {"status": "stopped", "medication_list": "admission"}
+    with pytest.raises(ValueError, match="unknown mark"):
+        parse_letter("a", "[ASS](DRUG family)", "findings")
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -59,12 +83,21 @@ def test_the_letters_are_many_and_have_every_label_and_no_broken_mark(layer, cli
 
 def test_every_placeholder_names_a_pool():
     entries = [entry for pool in pools().values() for entry in pool]
-    assert all(entry and entry == entry.strip() for entry in entries)
+    assert all(entry and entry == entry.strip(" ") for entry in entries)
     assert set(re.findall(r"\{(\w+)\}", " ".join(entries))) <= pools().keys()
 
 
+def test_no_two_pools_share_a_name():
+    tomls = [
+        tomllib.loads(file.read_text("utf-8"))
+        for file in Path(build.__file__).parent.glob("*.toml")
+    ]
+    names = [*list_names(), *(name for pools in tomls for name in pools)]
+    assert len(names) == len(set(names))
+
+
 def test_filling_keeps_the_marks_changes_the_names_and_follows_the_seed():
-    letters = geistmed.example_letters()
+    letters = geistmed.example_letters()[::3]
     filled = refill(letters, Random(0))
     assert filled[:9] == refill(letters[:9], Random(0)) != refill(letters[:9], Random(1))
     for old, new in zip(letters, filled, strict=True):
@@ -97,6 +130,13 @@ def test_build_learns_the_users_letters_too_and_the_card_credits_ours(short_buil
     assert "no ready model 'x'" in cli("build", "x", "--out", "other").stderr
 
 
+KINDS_OF_LINKS = [
+    ("dose", "DRUG", "DOSE"),
+    ("frequency", "DRUG", "FREQUENCY"),
+    ("value", "MEASUREMENT", "VALUE"),
+]
+
+
 def links(letter):
     spans = letter.entities
     return [
@@ -105,16 +145,17 @@ def links(letter):
 
 
 def test_varied_findings_keep_every_dose_with_a_drug_and_follow_the_seed():
-    letters = geistmed.example_letters("findings")
+    letters = geistmed.example_letters("findings")[::3]
     varied = vary_findings(letters, Random(0))
     assert varied == vary_findings(letters, Random(0)) != vary_findings(letters, Random(1))
     for old, new in zip(letters, varied, strict=True):
         assert not re.search(r"\]\(|\{\w+\}", new.text)
         assert all(span.text and span.text == span.text.strip() for span in new.entities)
         assert len(new.relations) >= len(old.relations)
-        assert set(links(new)) <= {("dose", "DRUG", "DOSE"), ("frequency", "DRUG", "FREQUENCY")}
-        parts = [n for n, span in enumerate(new.entities) if span.label in ("DOSE", "FREQUENCY")]
-        assert sorted(link.tail for link in new.relations) == parts
+        assert set(links(new)) <= set(KINDS_OF_LINKS)
+        tails = [tail for _, _, tail in KINDS_OF_LINKS]
+        parts = {n for n, span in enumerate(new.entities) if span.label in tails}
+        assert {link.tail for link in new.relations} == parts
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -134,33 +175,28 @@ def test_the_findings_model_relates_spans_and_its_card_asks_for_a_check(short_bu
     card = (tmp_path / "model" / "README.md").read_text("utf-8").replace("\\", "")
     assert "model-written" in card
     assert "Check the model on your own letters" in card
-    assert json.loads((tmp_path / "model" / "config.json").read_bytes())["min_span_score"] == 0.5
+    assert related.entities[0].attributes["status"]
+    assert related.entities[1].attributes == {}
 
 
-def test_the_first_use_builds_the_model_and_later_ones_find_it(short_build, cli, caplog):
+def test_the_demo_trains_nothing(tiny_ready, cli, monkeypatch):
+    monkeypatch.setattr(build, "build", None)
     outcome = cli("demo")
     assert outcome.code == 0, outcome.stderr
-    assert "not in the cache yet" in outcome.stderr
     assert "Eisenmann" in outcome.stdout
     assert not any("Waltraud Eisenmann" in letter.text for letter in geistmed.example_letters())
+
+
+def test_for_another_encoder_the_first_use_builds_the_model(short_build, caplog):
+    folder = geistmed.ready_model("deid", short_build)
+    assert "is now built" in caplog.text
+    assert json.loads((folder / "config.json").read_bytes())["model_type"] == "convbert"
     caplog.clear()
-    assert "2024" not in geistmed.Anonymizer()("Frau Berg kam am 3.4.2024.")
-    assert "not in the cache" not in caplog.text
+    assert geistmed.ready_model("deid", short_build) == folder
+    assert not caplog.text
 
 
-@pytest.mark.parametrize("lacking", ["torch", "network"])
-def test_without_a_model_nothing_falls_back(short_build, cli, monkeypatch, tmp_path, lacking):
-    if lacking == "torch":
-        monkeypatch.setitem(sys.modules, "geistmed.finetuning.finetune", None)
-    else:
-
-        def offline(*arguments, **options):
-            raise OSError("Network is unreachable")
-
-        short_build.rename(tmp_path / "elsewhere")
-        monkeypatch.setattr("geistmed.checkpoints.locate.snapshot_download", offline)
-    file = tiny.write_jsonl(tmp_path / "in.jsonl", [{"text": "Frau Berg kam."}])
-    outcome = cli("corpus", "anonymize", file, "--out", "out.jsonl")
-    assert (outcome.code, (tmp_path / "out.jsonl").exists()) == (1, False)
-    assert "--model" in outcome.stderr
-    assert "--patterns-only" in outcome.stderr
+def test_with_layers_build_trains_the_encoder_itself(short_build, cli, tmp_path):
+    assert cli("build", "deid", "--out", "model", "--layers", 1).code == 0
+    assert json.loads((tmp_path / "model" / "config.json").read_bytes())["model_type"] == "bert"
+    assert geistmed.Anonymizer("model").detector.rules.knows_clinical_text

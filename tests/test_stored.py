@@ -11,7 +11,7 @@ import transformers
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from geistmed import Predictor
+from geistmed import Anonymizer, Predictor
 from geistmed.cards.history import History
 
 STORED = Path(__file__).parent / "stored" / "1"
@@ -72,3 +72,13 @@ def test_farsight_spans_coding_a_baseline_and_an_export_give_their_old_predictio
         assert found.get("entities", []) == [
             pytest.approx(x, abs=1e-3) for x in old.get("entities", [])
         ]
+
+
+def test_a_built_model_is_used_as_it_was():
+    shutil.unpack_archive("built-deid.tar.xz", filter="data")
+    anonymizer, old = (
+        Anonymizer("built-deid"),
+        json.loads(Path("built-deid.json").read_text("utf-8")),
+    )
+    assert anonymizer.detector.rules.knows_clinical_text
+    assert anonymizer(old["text"]) == old["anonymized"]

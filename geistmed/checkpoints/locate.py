@@ -18,15 +18,16 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils.tqdm import tqdm
 
+from geistmed.cards.legal import HUB_PATTERNS
 from geistmed.checkpoints import ready
 from geistmed.checkpoints.hub_errors import describe_failure
 from geistmed.checkpoints.parts import GRAPH, UNLISTED_STATE, task_files
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
 
-SMALL_FILES = ["*.json", "*.txt", "*.model", "README.md"]
+SMALL_FILES = ["*.json", "*.txt", "*.model", "README.md", *HUB_PATTERNS]
 WEIGHTS = ["model*.safetensors", "pytorch_model*.bin", f"{GRAPH}*"]  # in order of preference
-FOR_A_COPY = ["*.py", "LICENSE", "adapter/*"]
+FOR_A_COPY = ["*.py", "adapter/*"]
 SECONDS_BEFORE_BAR = 1
 
 

@@ -14,7 +14,7 @@ app = Typer()
 def build(
     context: Context,
     name: Annotated[
-        str, Argument(help="deid for identifiers, or findings for drugs, doses and diagnoses.")
+        str, Argument(help="deid for identifiers, or findings for diagnoses, drugs and values.")
     ],
     out: options.OutFolder,
     source: Annotated[
@@ -24,7 +24,7 @@ def build(
         str | None, Option(metavar="DATA", help="Labelled letters of your own, to learn from too.")
     ] = None,
     layers: Annotated[
-        int | None, options.training("Keep so many of the encoder's first layers.")
+        int | None, options.training("Train so many of the encoder's first layers.")
     ] = None,
     epochs: Annotated[int | None, options.training("Passes over the letters.")] = None,
     seed: Annotated[int, options.training("The same seed gives the same result.")] = 0,
@@ -34,7 +34,7 @@ def build(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Train a ready model on the letters that come with geistmed. It needs no labels of yours."""
+    """Train a ready model anew, to add your own letters or to start from another encoder."""
     from geistmed.clinical.ready_models.build import BuildSettings, build
 
     result = build(options.settings(BuildSettings, context))

@@ -14,14 +14,16 @@ app = Typer()
 def demo(
     context: Context,
     out: Annotated[
-        str | None, Option(metavar="DIR", help="Keep the model here, and not in the cache.")
+        str | None, Option(metavar="DIR", help="Build the de-identification model anew, in here.")
     ] = None,
-    source: Annotated[str, Option(help="The encoder to start from.")] = "deepset/gbert-base",
+    source: Annotated[
+        str, Option(help="Build that model from another encoder.")
+    ] = "deepset/gbert-base",
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Build the model that finds identifiers, and de-identify a letter with it."""
+    """De-identify a letter with the ready model, and show its tables."""
     from geistmed.clinical.demo.run import DemoSettings, run_demo
 
     result = run_demo(options.settings(DemoSettings, context))
@@ -31,6 +33,11 @@ def demo(
     show_document(result.letter)
     output.say("The same letter with made-up values in their place:\n")
     output.say(result.anonymized)
+    output.say("Its tables for a study:")
+    for name, rows in result.tables.items():
+        if rows:
+            output.table((name, *list(rows[0])[1:]), [list(row.values()) for row in rows])
     option = f" --model {result.out}" if out or source != DemoSettings.source else ""
-    output.say(f"The model is kept in {result.out}. To use it on your own letters, run:")
+    output.say("For your own letters, run:")
     output.say(f"geistmed corpus anonymize LETTERS --out anonymized.jsonl{option}")
+    output.say("geistmed extract LETTERS --out study.xlsx")

@@ -91,8 +91,8 @@ def score_of(fields: Mapping[str, Any]) -> float | None:
 
 def _code_fields(fields: Mapping[str, Any], origin: str) -> dict[str, Any]:
     """Reads a span's code and candidates. Other tools use these keys too, in other shapes."""
-    codes: dict[str, Any] = {}
-    for key in ("code", "code_system"):
+    codes: dict[str, Any] = {"has_subcodes": fields.get("has_subcodes") is True}
+    for key in ("code", "code_system", "second_code"):
         if isinstance(fields.get(key), list | Mapping):
             leave_out("codes that are no single string", origin)
         else:

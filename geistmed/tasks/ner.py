@@ -126,9 +126,7 @@ class EntityTask(Task):
 
     def targets(self, encoded: Encoded, class_ids: dict[str, int]) -> list[np.ndarray]:
         # Every piece gets a tag, so that the stock pipeline's aggregation works too.
-        tags = np.full(encoded.length, IGNORE)
-        for word in encoded.words:
-            tags[word.tokens] = class_ids[OUTSIDE]
+        tags = np.full(encoded.length, class_ids[OUTSIDE])
         entities = encoded.document.entities or ()
         known = [entity for entity in entities if f"B-{entity.label}" in class_ids]
         for entity, words in place_entities(encoded.words, known).items():

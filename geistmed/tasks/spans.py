@@ -96,6 +96,16 @@ class SpanTask(Task):
             "label_attributes": values_by_label(documents),
         }
 
+    def examples_of_head(self, config: Any) -> list[Document]:
+        """A few corrected letters do not show every status, and the model must not lose any."""
+        entities = []
+        for label, attributes in getattr(config, "label_attributes", {}).items():
+            for number in range(max(map(len, attributes.values()), default=0)):
+                values = {name: known[number % len(known)] for name, known in attributes.items()}
+                stated = {name: value for name, value in values.items() if value is not None}
+                entities.append(Entity(0, 1, label, attributes=stated))
+        return [Document("known", "x", entities=tuple(entities))]
+
     def targets(self, encoded: Encoded, class_ids: dict[str, int]) -> list[np.ndarray]:
         table, by_window = layout.document_targets(encoded, class_ids), []
         for window in encoded.windows:

@@ -163,6 +163,10 @@ class Task(ABC):
         """From the training documents, return all outputs, and config entries for `decode`."""
         return self.classes(labels), {}
 
+    def examples_of_head(self, config: Any) -> list[Document]:
+        """Return made-up documents from which `prepare` gets what a trained head knows already."""
+        return []
+
     @abstractmethod
     def decode(self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any) -> Document:
         """Return the document with the prediction that its windows' logits amount to."""

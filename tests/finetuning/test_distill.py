@@ -259,3 +259,28 @@ def test_relations_reach_the_student_through_the_teachers_predictions(tmp_path):
     assert result.metrics["agreement"] > 0.9
     predicted = Predictor(result.out).stream(["Die Knie ist Wunde", "Die Knie oder Wunde"])
     assert [len(document.relations) for document in predicted] == [1, 0]
+
+
+def test_a_narrow_student_keeps_only_its_teachers_word_vectors(teacher, tmp_path):
+    model, test = teacher("ner"), teacher("ner").parent / "test.jsonl"
+    result = distill(
+        model, texts("ner", 200), tmp_path / "out", width=64, layers=1, epochs=4, test=test
+    )
+    assert result.metrics["f1"] >= result.teacher_metrics["f1"] - 0.05
+    assert torch.equal(
+        toy.weights(result.out)["convbert.embeddings.word_embeddings.weight"],
+        toy.weights(model)["bert.embeddings.word_embeddings.weight"],
+    )
+    assert (
+        geistmed.evaluate(geistmed.EvaluateSettings(result.out, test)).metrics["f1"]
+        == result.metrics["f1"]
+    )
+    with pytest.raises(GeistmedError, match="multiple of 64"):
+        DistillSettings(model, [], "out", width=100)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_classifier_has_a_narrow_student_too(family, tmp_path):
+    model = untrained(tmp_path, family=family, id2label={0: "a", 1: "b"})
+    result = distill(model, texts("classify", 40), tmp_path / "out", width=64)
+    assert Predictor(result.out)("Die Lunge").label in ("a", "b")

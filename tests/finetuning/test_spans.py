@@ -9,6 +9,7 @@ import transformers
 import geistmed
 from geistmed import Document, Entity, ReadSettings, Relation, plugins
 from geistmed.finetuning.labelled import LabelledData
+from geistmed.tasks.spans import THRESHOLDS
 from tests import tiny
 from tests.finetuning import toy
 
@@ -84,7 +85,7 @@ def test_given_spans_are_kept_and_get_their_attributes(model, cli, tmp_path, lea
 def test_nesting_and_attributes_are_shown(model, cli, tmp_path, capsys):
     shown = cli("predict", model.out, "--text", ROWS[0]["text"]).stdout
     assert "keine [Fraktur im Knie Befund]\n" in shown
-    assert re.search(r"Knie +Ort .* False", shown)
+    assert re.search(r"Fraktur im Knie +Befund .* True", shown)
     wrong = [row(ROWS[0]["text"], ("Fraktur im Knie", "Befund"), ("Knie", "Ort", NEGATED))]
     gold, page = tiny.write_jsonl(tmp_path / "gold.jsonl", wrong), tmp_path / "report.html"
     assert cli("evaluate", model.out, gold, "--report", page).code == 0
@@ -119,3 +120,27 @@ def test_a_model_stores_the_least_score_of_its_spans(start, data, tmp_path):
     assert toy.last_step(tmp_path / "strict")["settings"]["min_span_score"] == limit
     with pytest.raises(geistmed.GeistmedError, match="spans and relations only"):
         geistmed.FinetuneSettings("model", "ner", data, "out", min_span_score=0.5)
+
+
+def test_an_attribute_appears_only_on_the_labels_that_have_it(model):
+    spans = geistmed.Predictor(model.out)(ROWS[0]["text"]).entities
+    assert {span.label: span.attributes for span in spans} == {"Befund": NEGATED, "Ort": {}}
+
+
+def test_validation_chooses_the_least_score_with_the_best_f1(start, data, tmp_path):
+    out = toy.train(start("bert"), "spans", tmp_path, train=data, dev=data, epochs=25, lr=5e-3).out
+    config = json.loads((out / "config.json").read_text())
+
+    def f1(threshold):
+        (out / "config.json").write_text(json.dumps(config | {"tuned_span_score": threshold}))
+        return geistmed.evaluate(geistmed.EvaluateSettings(out, data)).metrics["f1"]
+
+    by_threshold = {threshold: f1(threshold) for threshold in THRESHOLDS}
+    assert by_threshold[config["tuned_span_score"]] == max(by_threshold.values())
+    assert len(set(by_threshold.values())) > 1
+
+
+def test_further_tuning_on_few_letters_loses_no_attribute(model, tmp_path):
+    data = tiny.write_jsonl(tmp_path / "few.jsonl", [ROWS[1]])
+    tuned = toy.train(model.out, "spans", tmp_path, train=data, validate=False, lr=1e-6).out
+    assert geistmed.Predictor(tuned)(ROWS[0]["text"]).entities[0].attributes == NEGATED

@@ -1,13 +1,20 @@
-"""`geistmed demo`: build the model that finds identifiers, and de-identify a letter with it."""
+"""`geistmed demo`: de-identify a letter with the ready model, and make its tables."""
 
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
 from geistmed.clinical.deidentification.anonymizer import Anonymizer
+from geistmed.clinical.extraction.extract import ExtractSettings, extract
 from geistmed.clinical.ready_models.build import SOURCE, BuildSettings, build, ready_model
 from geistmed.data.document import Document, Entity
 from geistmed.outputs import PathLike
+
+SHOWN = {
+    "diagnoses": ["text", "status"],
+    "medication": ["text", "status", "dose", "frequency"],
+    "measurements": ["text", "value"],
+}
 
 
 @dataclass(frozen=True)
@@ -17,9 +24,10 @@ class DemoSettings:
         DemoSettings(out="deid-model")
 
     Attributes:
-        source: The encoder to start from.
-        out: The folder for the model. Without one, the model is kept in the user's cache, where
-            `corpus anonymize` finds it.
+        source: An encoder from which to build the model that finds identifiers, in place of the
+            ready one.
+        out: A folder in which to build that model. Without one, the model is in the user's cache,
+            where `corpus anonymize` finds it.
         device: "auto", "cpu", "cuda" or "mps".
         overwrite: Replace the model that `out` holds.
     """
@@ -40,15 +48,17 @@ class DemoResult:
         out: The model's folder.
         letter: A letter that the model has not seen, with the identifiers that were found.
         anonymized: Its text with made-up values in their place.
+        tables: The rows that `extract` makes of it, by table.
     """
 
     out: Path
     letter: Document
     anonymized: str
+    tables: dict[str, list[dict[str, str]]]
 
 
 def run_demo(settings: DemoSettings) -> DemoResult:
-    """Builds the model that finds identifiers, unless the cache has it, and tries it on a letter.
+    """Tries the ready models on a letter. With the default settings, it trains nothing.
 
         print(run_demo(DemoSettings()).anonymized)
 
@@ -65,4 +75,6 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     )
     [anonymized] = Anonymizer(model, replace="surrogates", device=settings.device).run([letter])
     entities = tuple(Entity(span.start, span.end, span.label) for span in anonymized.findings[0])
-    return DemoResult(model, replace(letter, entities=entities), anonymized.result.text)
+    frames = extract(ExtractSettings([letter], device=settings.device)).tables
+    tables = {name: frames[name][columns].to_dict("records") for name, columns in SHOWN.items()}
+    return DemoResult(model, replace(letter, entities=entities), anonymized.result.text, tables)

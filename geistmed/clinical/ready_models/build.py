@@ -47,6 +47,7 @@ class Recipe:
         on_encoder: The settings of `finetune` for training the source's own first layers.
         narrow: Those for a narrow network on the source's word vectors, which is then the default.
         config: Entries for the model's `config.json`, which tell a command how to use it.
+        skipped: How the ids of the shipped letters begin that would teach it too little.
     """
 
     task: str
@@ -54,6 +55,7 @@ class Recipe:
     on_encoder: dict[str, Any]
     narrow: dict[str, Any] | None = None
     config: dict[str, Any] = field(default_factory=dict)
+    skipped: tuple[str, ...] = ()
 
 
 NARROW_WIDTH, NARROW_LAYERS, NARROW_WINDOW = 192, 3, 128
@@ -68,7 +70,15 @@ RECIPES = {
     "findings": Recipe(
         "relations",
         vary_findings,
-        on_encoder={"layers": 6, "epochs": 3, "batch_size": 4, "lora": True, "max_length": 256},
+        on_encoder={
+            "layers": 6,
+            "epochs": 3,
+            "batch_size": 4,
+            "lr": 6e-4,
+            "lora": True,
+            "max_length": 256,
+        },
+        skipped=("prosa-",),
     ),
 }
 
@@ -133,7 +143,10 @@ def build(settings: BuildSettings) -> BuildResult:
     Args:
         settings: Which model, from which encoder, and where to write it.
     """
-    recipe, shipped = _recipe(settings.name), example_letters(settings.name)
+    recipe = _recipe(settings.name)
+    shipped = [
+        one for one in example_letters(settings.name) if not one.id.startswith(recipe.skipped)
+    ]
     held_out = shipped[::HELD_OUT_EVERY]
     letters = [letter for number, letter in enumerate(shipped) if number % HELD_OUT_EVERY]
     users_letters = _read_users_letters(settings)
@@ -207,6 +220,7 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
 
     history = History.read(folder)
     step = history.steps[-1]
+    step.settings["ready_model"] = name
     for record in step.data:
         record.name = "geistmed's letters"
         if users_letters and record.role == "train":

@@ -28,7 +28,8 @@ _FIXED = "fixed"
 # The order of the columns. A name stands for a fixed column, or for a whole group of the user's.
 _DOCUMENT_ORDER = "id text text_pair label labels entities relations meta scores evidence"
 _ENTITY_ORDER = (
-    "id meta text label start end fragments score attribute code code_system code_name relation"
+    "id meta text label start end fragments score attribute code code_system code_name "
+    "second_code has_subcodes relation"
 )
 _ALWAYS = {"documents": "id text", "entities": "id text label start end score code"}
 
@@ -60,7 +61,7 @@ def _entity_rows_of(document: Document) -> Iterator[Cells]:
             cells["attribute", name] = as_text(value)
         for name, value in fields.items():
             if value is not None:
-                cells[_FIXED, name] = value if isinstance(value, int | float) else as_text(value)
+                cells[_FIXED, name] = value if type(value) in (int, float) else as_text(value)
         for label, texts in tails[index].items():
             cells["relation", label] = SEVERAL.join(texts)
         yield cells

@@ -54,11 +54,13 @@ class Head:
             task.problem_type == MULTI_LABEL
         )
         old_classes = [config.id2label[index] for index in range(config.num_labels)]
+        old_labels = task.labels_in(old_classes) if is_same_kind else []
+        if set(old_labels) & set(labels):
+            documents = [*documents, *task.examples_of_head(config)]
         classes, self.task_settings = task.prepare(labels, documents)
         self.is_new = not (is_same_kind and set(classes) <= set(old_classes))
         self._old_rows: dict[str, int] = {}  # of the classes whose outputs are carried over
         if self.is_new:
-            old_labels = task.labels_in(old_classes) if is_same_kind else []
             if set(old_labels) & set(labels):
                 classes, self.task_settings = task.prepare(
                     sorted({*labels, *old_labels}), documents
