@@ -3,15 +3,16 @@
 import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from geistmed.cli import output
 from geistmed.errors import GeistmedError, naming_flags
 from geistmed.processes import unwinding_on_sigterm
 
-# Each has an `app` with its commands. `--help` lists them in this order.
+# Each has an `app` with its commands.
 MODULES = (
     "demo",
     "building",
@@ -30,8 +31,40 @@ MODULES = (
     "publishing",
 )
 
+# `--help` and the reference list the commands under these titles, and in this order.
+PANELS = {
+    "Clinical jobs": ("demo", "corpus", "extract", "link", "build", "letters"),
+    "The model family: converting": ("convert", "export"),
+    "The model family: pretraining": ("pretrain", "recipe", "tokenizer", "fertility"),
+    "The model family: fine-tuning": (
+        "inspect",
+        "finetune",
+        "search",
+        "baseline",
+        "distill",
+        "benchmark",
+    ),
+    "The model family: predicting and evaluating": ("predict", "evaluate", "score", "compare"),
+    "The model family: publishing": ("card", "push"),
+    "Extending geistmed": ("plugins",),
+}
+
+
+class _Program(TyperGroup):
+    """The commands, sorted into `PANELS`. One that no panel names stays in typer's own."""
+
+    def __init__(self, *, commands: dict[str, Any], **settings: Any) -> None:
+        placed = {}
+        for title, names in PANELS.items():
+            for name in names:
+                placed[name] = commands[name]
+                placed[name].rich_help_panel = title
+        super().__init__(commands=placed | commands, **settings)
+
+
 app = typer.Typer(
     name="geistmed",
+    cls=_Program,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
