@@ -14,7 +14,7 @@ from tests import tiny
 from tests.cards.test_card import history, step
 from tests.finetuning import toy
 
-PAGE = Path(__file__).parents[2] / "docs" / "family.md"
+PAGE = Path(__file__).parents[2] / "docs" / "publishing.md"
 SHORTENED = {
     "pretrain": ("--steps", 2, "--batch-size", 2),
     "finetune": ("--epochs", 1),

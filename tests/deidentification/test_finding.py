@@ -101,6 +101,14 @@ def test_the_kind_of_white_space_changes_nothing(data):
         ("<1980|DATE> g seit <1980|DATE>", "1980 g seit [DATE]"),
         ("bei <Moos.|PER> Dann <K.|PER> da", "bei [NAME]. Dann [NAME] da"),
         ("am 12.<03.2024 in|ID|0.5>", "am [DATE]"),
+        ("Patientin Monika <Moos|PER> und Frau <Öz|PER>", "Patientin [NAME] und Frau [NAME]"),
+        ("<Moos|PER>-<Tann|PER|0.1> <ambulant|PER|0.1>, <Öz|PER|0.1>", "[NAME] ambulant, Öz"),
+        ("Station IV, Zi. 12, Dantestraße 9", "Station [ID], Zi. [ID], [STREET]"),
+        (
+            "auf Station 2 x täglich, auf Station 500 ml",
+            "auf Station 2 x täglich, auf Station 500 ml",
+        ),
+        ("(<Vincristin|NAME_DOCTOR|0.4>)", "(Vincristin)"),
         ("Frau Hinweis auf Sepsis", "Frau Hinweis auf Sepsis"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import tee
 from typing import Any
@@ -11,7 +11,7 @@ from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
 from geistmed.checkpoints import ready
 from geistmed.checkpoints.locate import Located, locate
-from geistmed.clinical.deidentification.findings import DOUBT, Finding, in_original
+from geistmed.clinical.deidentification.findings import DOUBT, Finding, common_label, in_original
 from geistmed.clinical.deidentification.patterns import (
     ANNOUNCED,
     FIXED_FORMS,
@@ -19,6 +19,7 @@ from geistmed.clinical.deidentification.patterns import (
     is_measurement,
 )
 from geistmed.data.document import Document, Entity
+from geistmed.data.names import first_names
 from geistmed.data.view import Page, View
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike
@@ -28,6 +29,8 @@ SURE_PROBABILITY = 0.9  # from which a surrogate may replace a word
 DOUBTED_SHARE = 0.1  # of the threshold, from which a word that stays is close to it
 IDENTIFYING_AGE = 90
 
+_OF_SEVERAL_WORDS = {"NAME", "STREET", "ID"}
+_WORD_BEFORE = re.compile(r"\b([A-ZÄÖÜ]\w+) \Z")
 _DOTTED = ("DATE", "NAME_TITLE")
 _FULL_STOP = re.compile(r"(?i)(?:\d|\w\w(?<!str))\.\Z")  # but not that of "K." or "Hauptstr."
 
@@ -158,11 +161,12 @@ class Detector:
         return list(in_original(view, find_patterns(view.text, self._patterns)))
 
     def _by_model(self, view: View, found: Document, doubts: Iterable[Entity]) -> Iterator[Finding]:
-        for found_by, entities in (("model", found.entities or ()), (DOUBT, doubts)):
-            for entity in entities:
-                yield from in_original(view, self._findings(view.text, entity, found_by))
+        text = view.text
+        findings = [one for span in found.entities or () for one in self._findings(text, span)]
+        doubted = [one for span in doubts for one in self._findings(text, span)]
+        return in_original(view, [*findings, *_beside(text, findings, doubted)])
 
-    def _findings(self, text: str, entity: Entity, found_by: str) -> Iterator[Finding]:
+    def _findings(self, text: str, entity: Entity) -> Iterator[Finding]:
         is_sure = (entity.score or 0) >= SURE_PROBABILITY
         for start, end in entity.parts:
             # At a low probability, a model also takes the punctuation around an identifier.
@@ -174,7 +178,22 @@ class Detector:
                 entity.label == "AGE" and is_common_age(core[0])
             )
             if not (is_clinical and self.rules.knows_clinical_text):
-                yield Finding(*offsets, entity.label, found_by, is_sure, entity.score)
+                yield Finding(*offsets, entity.label, "model", is_sure, entity.score)
+
+
+def _beside(text: str, findings: list[Finding], doubts: list[Finding]) -> Iterator[Finding]:
+    """Yields the words that complete a name, street or id, and marks the other doubts as such."""
+    kinds = {edge: common_label(one.label) for one in findings for edge in (one.start, one.end)}
+    for doubt in doubts:
+        before = doubt.start - text.endswith((" ", "-"), 0, doubt.start)
+        after = doubt.end + text.startswith((" ", "-"), doubt.end)
+        fitting = {kinds.get(before), kinds.get(after)} & {common_label(doubt.label)}
+        is_part = fitting & _OF_SEVERAL_WORDS and not text[doubt.start].islower()
+        yield doubt if is_part else replace(doubt, found_by=DOUBT)
+    for name in findings:  # A model that decides by a word's first piece takes "Frauke" for "Frau".
+        word = _WORD_BEFORE.search(text, max(name.start - 30, 0), name.start)
+        if word and common_label(name.label) == "NAME" and word[1].title() in first_names():
+            yield replace(name, start=word.start(1), end=word.end(1))
 
 
 def is_common_age(text: str) -> bool:

@@ -19,9 +19,12 @@ def drugs_among(text: str, view: View, findings: Sequence[Finding]) -> Iterator[
     for drug in in_original(view, common_drugs().find(view)) if findings else ():
         around = [one for one in findings if one.start < drug.end and drug.start < one.end]
         names = (one for one in around if common_label(one.label) == "NAME")
-        if any(_lacks_a_surname(text[name.start : drug.start]) for name in names):
+        spelled = text[drug.start : drug.end].casefold()
+        if spelled not in _substances() and any(
+            _lacks_a_surname(text[name.start : drug.start]) for name in names
+        ):
             continue
-        if around and text[drug.start : drug.end].casefold() not in _drugs_that_are_names():
+        if around and spelled not in _drugs_that_are_names():
             yield drug
 
 
@@ -29,6 +32,12 @@ def _lacks_a_surname(name: str) -> bool:
     """After nothing but first names and initials, the next word is the person's name."""
     words = name.replace(".", " ").replace("-", " ").title().split()
     return all(len(word) == 1 or word in first_names() for word in words)
+
+
+@cache
+def _substances() -> frozenset[str]:
+    """A brand can sound like anybody, but the names of substances are made up by rule."""
+    return frozenset(name.casefold() for name in word_list("substance"))
 
 
 def _drug_names() -> set[str]:

@@ -79,6 +79,17 @@ FIXED_FORMS = (
         rf"(?<!PZN )(?<!PZN: )\b(?:[A-Z]{{1,3}}-?)?{_FIRST}\d{{7,40}}(?<!000){_LAST}",
         is_sure=False,
     ),
+    Pattern(
+        "ID",
+        r"\b(?i:station|intensiv(?:station)?|zimmer|zi)[.:]{0,2} "
+        rf"(?P<value>[IVX]{{1,4}}|\d{{1,4}}[A-Da-d]?)(?![\w.,:/-]?\w){_LAST}(?! [a-zäöü])",
+        is_sure=False,
+    ),
+    Pattern(
+        "STREET",
+        rf"\b[A-ZÄÖÜ][\w-]{{2,40}}(?i:stra(?:ß|ss)e|str\.) ?\d{{1,4}}[a-h]?\b{_LAST}",
+        is_sure=False,
+    ),
     Pattern("AGE", rf"{_FIRST}(?:9\d|1[01]\d)(?=[ -]?(?i:j(?:ä|ae)hr|j\.|jahre alt))"),
 )
 

@@ -64,8 +64,8 @@ RECIPES = {
         "ner",
         refill,
         on_encoder={"epochs": 1, "batch_size": 4, "lr": 1e-4},
-        narrow={"epochs": 30, "batch_size": 16, "lr": 1e-3},
-        config={"deidentification": {"knows_clinical_text": True, "min_probability": 0.2}},
+        narrow={"epochs": 24, "batch_size": 16, "lr": 1e-3},
+        config={"deidentification": {"knows_clinical_text": True, "min_probability": 0.15}},
     ),
     "findings": Recipe(
         "relations",
