@@ -34,8 +34,8 @@ log = logging.getLogger(__name__)
 
 MAX_CHARACTERS = 1_000_000  # Decoding holds dozens of outputs for each token of a document.
 SLACK = 2  # a span may have this many times the words of the longest in training
-# The least scores of a span that validation tries. Of equally good ones, it takes the earliest.
-THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, layout.POSSIBLE)
+THRESHOLDS = (layout.POSSIBLE, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)  # that validation tries
+F1_NOISE = 0.01  # a few letters cannot rank thresholds whose F1 is closer than this
 
 
 class SpanTask(Task):
@@ -196,7 +196,9 @@ class SpanTask(Task):
         is_kept = np.array(scores) >= np.array(THRESHOLDS)[:, None]  # (thresholds, spans)
         hits = (is_kept & np.array(is_right, dtype=bool)).sum(1)
         f1 = 2 * hits / (is_kept.sum(1) + sum(map(len, wanted)))
-        config.tuned_span_score = THRESHOLDS[f1.argmax()]
+        # If scores are probabilities, half the best F1 is the best threshold (Lipton et al. 2014).
+        equally_good = np.array(THRESHOLDS)[f1 >= f1.max() - F1_NOISE].tolist()
+        config.tuned_span_score = min(equally_good, key=lambda least: abs(least - f1.max() / 2))
         return True
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:

@@ -171,3 +171,9 @@ def test_each_value_has_a_row(stand_in):
 )
 def test_a_value_is_read_or_left_empty(value, letter, wanted):
     assert number_and_unit(value, letter) == wanted
+
+
+def test_a_heading_says_which_list_it_is_where_the_model_does_not(stand_in):
+    letter = "Medikamente bei Eintritt\n[ASS](M)\n[Tavor](M)\n\nGut.\nAustrittsmedikation:\n[ASS](M)"
+    rows = stand_in.rows(marked(letter), "medication", "text status")
+    assert rows == [("ASS", "current"), ("Tavor", "stopped")]

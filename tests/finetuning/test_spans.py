@@ -136,7 +136,7 @@ def test_validation_chooses_the_least_score_with_the_best_f1(start, data, tmp_pa
         return geistmed.evaluate(geistmed.EvaluateSettings(out, data)).metrics["f1"]
 
     by_threshold = {threshold: f1(threshold) for threshold in THRESHOLDS}
-    assert by_threshold[config["tuned_span_score"]] == max(by_threshold.values())
+    assert by_threshold[config["tuned_span_score"]] >= max(by_threshold.values()) - 0.01
     assert len(set(by_threshold.values())) > 1
 
 

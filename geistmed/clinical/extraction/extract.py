@@ -15,6 +15,7 @@ from geistmed import progress
 from geistmed.checkpoints.locate import locate
 from geistmed.claims import claim_file, claim_folder, claiming
 from geistmed.clinical.extraction.letter import Letter
+from geistmed.clinical.extraction.mending import mended
 from geistmed.clinical.extraction.tables import COLUMNS, Tables
 from geistmed.clinical.extraction.variables import LABELS, Variables, read_variables
 from geistmed.clinical.linking.link import Linker, Terminologies
@@ -215,7 +216,7 @@ def _letters(results: Iterator[tuple[Document, Any]], linker: Linker | None) -> 
             for parts, label, score, attributes in result[0]
         )
         relations = tuple(Relation(*relation) for relation in result[1])
-        return replace(_page(document), entities=entities, relations=relations)
+        return mended(replace(_page(document), entities=entities, relations=relations))
 
     results, again = tee(results)
     pages: Iterator[Document] = (restored(*result) for result in again)

@@ -24,6 +24,8 @@ _COMBINED = {"/", "+", "komp", "plus", "hkt", "duo"}  # as `_words` spells them
 _BEFORE_ALIAS, _AFTER_ALIAS = re.compile(r"[ ®]*\( ?"), re.compile(r"[ ®]*\)")  # Lorazepam (Tavor®)
 _NEXT_ENTRY = re.compile(r"[^\n]*\n+\W*(\d+\W*)?")
 _WHOLE_LIST = re.compile(r"(?i)entlass|austritt|verlegung")
+_HEADING = re.compile(r"(?i)[^\n.]{0,30}(medik|therapie)[^\n.]{0,30}[:\n][\W\d]*\Z")
+_PLACES = {"admission": re.compile(r"(?i)aufnahme|eintritt"), "discharge": _WHOLE_LIST}
 _REST_GOES_ON = re.compile(
     r"(?i)\b(übrige|sonstige|restliche|bisherige|häusliche|gewohnte|haus|dauer|vor)\w* ?medika\w+"
     r"[^.:\n]{0,50}(unverändert|weiter|fort|beibehalt|wie bisher)"
@@ -39,6 +41,12 @@ class Finding:
     decisive: Mention
     status: str
     details: dict[str, str] = field(default_factory=dict)
+    names: Sequence[Mention] = ()  # the decisive one, with any that stands in brackets beside it
+
+    @property
+    def text(self) -> str:
+        first, *others = (" ".join(m.span.text.split()) for m in self.names or [self.decisive])
+        return " ".join([first, *(f"({other})" for other in others)])
 
     @property
     def coded(self) -> Entity:
@@ -128,34 +136,47 @@ def _lists(letter: Letter, mentions: Sequence[Mention]) -> Iterator[list[Mention
     yield from filter(None, [entries])
 
 
+def _announced(letter: Letter, first: Mention) -> object:
+    """Returns which medication the heading above a list names, if it names one."""
+    above = letter.text[max(first.span.start - MAX_ENTRY, 0) : first.span.start]
+    heading = _HEADING.search(above)
+    named = [place for place, words in _PLACES.items() if heading and words.search(heading[0])]
+    return named[0] if len(named) == 1 else None
+
+
 def drugs(letter: Letter) -> list[Finding]:
     """Returns a letter's drugs, as they stand at its end."""
     mentions = letter.labelled("DRUG")
     place: dict[Mention, object] = {}
     list_of: dict[Mention, list[Mention]] = {}
     for entries in _lists(letter, mentions):
-        known = None  # The model may not see the heading from a long list's later entries.
+        # The model may not see the heading from a long list's later entries.
+        known = announced = _announced(letter, entries[0])
         for entry in entries:
-            known = entry.span.attributes.get("medication_list") or known
+            known = announced or entry.span.attributes.get("medication_list") or known
             place[entry], list_of[entry] = known, entries
 
-    aliases = (
+    aliases = [
         (name, alias)
         for name, alias in pairwise(mentions)
         if _BEFORE_ALIAS.fullmatch(letter.text, name.span.end, alias.span.start)
         and _AFTER_ALIAS.match(letter.text, alias.span.end)
-    )
+    ]
+    twin = {**dict(aliases), **{alias: name for name, alias in aliases}}
     groups = _groups(mentions, aliases)
     list_end = _end_of_whole_list(letter, groups, place)
     findings = []
     for group in groups:
         in_time = sorted(group, key=lambda m: (place[m] != "admission", place[m] == "discharge"))
         decisive, status = _last_word(in_time, place[in_time[-1]] == "discharge")
+        if status == "given" and place[decisive] == "discharge":
+            status = "current"
         if status == "current" and place[decisive] != "discharge" and decisive.span.end < list_end:
             status = "stopped" if place[in_time[0]] == "admission" else "given"
         alike = [m for m in in_time if m.status == decisive.status or status == "stopped"]
         details = {label.lower(): _latest(label, alike, list_of) for label in ("DOSE", "FREQUENCY")}
-        findings.append(Finding(group, decisive, status, details))
+        names = sorted({decisive, twin.get(decisive, decisive)}, key=lambda m: m.span)
+        findings.append(Finding(group, decisive, status, details, names))
     return findings
 
 

@@ -124,7 +124,7 @@ def _after(patient: Row, letter: Row, labels: dict[str, str]) -> Row:
 def _finding_row(letter: Letter, finding: merging.Finding) -> Row:
     span, coded = finding.decisive.span, finding.coded
     return finding.details | {
-        "text": " ".join(span.text.split()),
+        "text": finding.text,
         "status": finding.status,
         "code": coded.code or "",
         "name": coded.code_name or "",
