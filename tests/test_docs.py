@@ -33,7 +33,8 @@ def desk(tmp_path_factory):
     """The files that the manual takes for granted."""
     folder = tmp_path_factory.mktemp("desk")
     shortest = sorted(geistmed.example_letters(), key=lambda letter: len(letter.text))
-    letters, unlabelled = shortest[:18], shortest[18:22]
+    long_enough = [letter for letter in shortest if len(letter.text) > 700]  # to calibrate on
+    letters, unlabelled = [*shortest[100:108], *long_enough[:10]], long_enough[10:14]
     for name, part in {"train": letters[:12], "dev": letters[12:15], "test": letters[15:]}.items():
         tiny.write_jsonl(folder / f"{name}.jsonl", [letter.to_dict() for letter in part])
     (folder / "corpus.txt").write_text("\n\n".join(tiny.text(9, n) for n in range(60)), "utf-8")

@@ -83,7 +83,10 @@ def test_the_letters_are_many_and_have_every_label_and_no_broken_mark(layer, cli
 
 def test_every_placeholder_names_a_pool():
     entries = [entry for pool in pools().values() for entry in pool]
-    assert all(entry and entry == entry.strip(" ") for entry in entries)
+    with_blanks = {
+        name for name, pool in pools().items() for e in pool if e != (e.strip(" ") or " ")
+    }
+    assert with_blanks == {"colon", "a", "of_a"}  # the words that may be left out
     assert set(re.findall(r"\{(\w+)\}", " ".join(entries))) <= pools().keys()
 
 

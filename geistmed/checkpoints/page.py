@@ -96,6 +96,7 @@ def _ids(backend: Tokenizer, text: str) -> list[int]:
 def _is_lost(backend: Tokenizer, text: str) -> bool:
     """Say whether the text reads like a space, or like a sign that no vocabulary has."""
     blank, unknown = _ids(backend, "a a"), _ids(backend, "a \U000130c0 a")
-    added = set(_ids(backend, f"a {text.strip(' ')} a")) - set(blank)
-    is_unknown = len(unknown) <= len(blank) + 2 and unknown[-2] in added
+    unknown_id = [token for token in unknown if token not in blank][-1:]
+    has_unknown_id = len(unknown) <= len(blank) + 2  # and does not spell such a sign in bytes
+    is_unknown = has_unknown_id and bool({*unknown_id} & {*_ids(backend, f"a {text} a")})
     return _ids(backend, f"a{text}a") in (blank, _ids(backend, "aa")) or is_unknown

@@ -41,8 +41,6 @@ def inspect(
     _show_counts(result)
     if result.relations:
         output.table(("relation", "count"), list(result.relations.items())[:MOST_LABELS])
-    elif task == "relations":
-        output.say("Relations: 0.")
     for example in result.examples:
         _show_example(example)
     if result.out:

@@ -26,7 +26,7 @@ from geistmed.tasks.task import Metrics, Task
 
 log = logging.getLogger(__name__)
 
-SET_BY_TRANSFORMERS = ("_name_or_path", "dtype", "use_cache")  # these are no task's state
+SET_BY_TRANSFORMERS = ("_name_or_path", "architectures", "dtype", "use_cache")  # no task's state
 
 
 @dataclass(frozen=True)

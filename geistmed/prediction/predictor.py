@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -19,6 +20,7 @@ from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
 from geistmed.prediction.backend import BackendOptions, without_network
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
+from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.tasks.tags import words_between
 from geistmed.tasks.task import Task
 
@@ -161,6 +163,14 @@ class Predictor:
     def for_scoring(self, gold: Iterable[Document]) -> Iterator[Document]:
         """Yield predictions for labelled documents, in the form that the task's scores take."""
         return self._predict(gold, self._task.decode_for_scoring)
+
+    def with_unsure_spans(self, documents: Iterable[Document]) -> Iterator[Document]:
+        """Yield predictions that also hold the spans below a span model's own threshold."""
+        config = copy(self._config)
+        config.min_span_score = POSSIBLE
+        return self._predict(
+            documents, lambda encoded, logits, _: self._task.decode(encoded, logits, config)
+        )
 
     def with_doubts(
         self, documents: Iterable[Document], share: float

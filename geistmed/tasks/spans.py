@@ -23,6 +23,7 @@ from geistmed.tasks.encoding import Encoded, join_windows
 from geistmed.tasks.ner import ENTITY_CARD
 from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.scores import Tally
+from geistmed.tasks.span_edges import unseen_edges, without_edges
 from geistmed.tasks.span_outputs import FIRST, LEAD, PAIRED, RANK, STOP, WEIGHT
 from geistmed.tasks.span_scores import JudgedDocument, tally_spans
 from geistmed.tasks.task import IGNORE, Metrics, Task, with_entities
@@ -36,6 +37,21 @@ MAX_CHARACTERS = 1_000_000  # Decoding holds dozens of outputs for each token of
 SLACK = 2  # a span may have this many times the words of the longest in training
 THRESHOLDS = (layout.POSSIBLE, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)  # that validation tries
 F1_NOISE = 0.01  # a few letters cannot rank thresholds whose F1 is closer than this
+
+
+def least_span_score(config: Any) -> float:
+    """Return the score from which a model keeps a span: the user's, or else the tuned one."""
+    tuned = getattr(config, "tuned_span_score", layout.POSSIBLE)
+    return getattr(config, "min_span_score", tuned)
+
+
+def _spans(
+    text: str, outputs: layout.TokenOutputs, config: Any, least_score: float
+) -> list[Entity]:
+    labels = layout.label_columns({name: index for index, name in config.id2label.items()})
+    spans = outputs.spans(labels, config.longest_span, least_score)
+    unseen = getattr(config, "unseen_span_edges", {})
+    return sorted({without_edges(text, span, unseen) for span in spans})
 
 
 class SpanTask(Task):
@@ -94,6 +110,7 @@ class SpanTask(Task):
         return classes + layout.PAIR_CLASSES, {
             "longest_span": longest,
             "label_attributes": values_by_label(documents),
+            "unseen_span_edges": unseen_edges(documents),
         }
 
     def examples_of_head(self, config: Any) -> list[Document]:
@@ -159,10 +176,7 @@ class SpanTask(Task):
         document = encoded.document
         if keep_spans:
             return document.edit_entities(map(described, document.entities or ()))
-        least_score = getattr(config, "min_span_score", None) or getattr(
-            config, "tuned_span_score", layout.POSSIBLE
-        )
-        spans = outputs.spans(layout.label_columns(class_ids), config.longest_span, least_score)
+        spans = _spans(document.text, outputs, config, least_span_score(config))
         return with_entities(document, list(map(described, spans)))
 
     def decode_for_scoring(
@@ -173,12 +187,11 @@ class SpanTask(Task):
         given = replace(encoded, document=with_entities(encoded.document, bare))
         judged = self.decode(given, logits, config, keep_spans=True)
         outputs = layout.TokenOutputs(encoded.words, join_windows(encoded, logits))
-        labels = layout.label_columns({name: index for index, name in config.id2label.items()})
         return JudgedDocument(
             **vars(self.decode(encoded, logits, config)),
             gold_spans=judged.entities or (),
             gold_span_relations=judged.relations,
-            possible_spans=tuple(outputs.spans(labels, config.longest_span)),
+            possible_spans=tuple(_spans(encoded.document.text, outputs, config, layout.POSSIBLE)),
         )
 
     def calibrate(

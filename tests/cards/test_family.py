@@ -55,7 +55,7 @@ def test_the_page_publishes_the_family_that_it_shows(hub, cli, tmp_path, monkeyp
         assert (card.data.license, card.data.language) == ("cc-by-nc-4.0", ["de"])
         assert f"(https://huggingface.co/{parent})" in card.text.partition("## Use")[0]
         assert "invented sentence" in card.text
-        assert card.data["widget"]
+        assert ("widget" in card.data) == (card.data.pipeline_tag == "fill-mask")
         assert not any(bytes(tmp_path) in file for file in hub.repos[repo_id].files.values())
     assert len(Path("entities.jsonl").read_text("utf-8").splitlines()) == 12
 

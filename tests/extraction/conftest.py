@@ -19,7 +19,7 @@ class StandIn:
         self.known[letter.text] = letter
         return letter.text
 
-    def stream(self, documents):
+    def with_unsure_spans(self, documents):
         for document in documents:
             self.read.append(document.id)
             known = self.known[document.text]

@@ -174,6 +174,13 @@ def test_a_value_is_read_or_left_empty(value, letter, wanted):
 
 
 def test_a_heading_says_which_list_it_is_where_the_model_does_not(stand_in):
-    letter = "Medikamente bei Eintritt\n[ASS](M)\n[Tavor](M)\n\nGut.\nAustrittsmedikation:\n[ASS](M)"
+    letter = (
+        "Medikamente bei Eintritt\n[ASS](M)\n[Tavor](M)\n\nGut.\nAustrittsmedikation:\n[ASS](M)"
+    )
     rows = stand_in.rows(marked(letter), "medication", "text status")
     assert rows == [("ASS", "current"), ("Tavor", "stopped")]
+
+
+def test_of_an_old_and_a_new_dose_the_row_has_the_new_one(stand_in):
+    letter = "[Tavor](M) von [1 mg](DOSE) auf [0,5 mg](DOSE) gesenkt."
+    assert stand_in.rows(letter.replace("(M)", "(DRUG)"), "medication", "dose") == [("0,5 mg",)]

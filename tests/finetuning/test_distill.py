@@ -203,7 +203,8 @@ def test_neither_resuming_nor_smaller_passes_change_the_student(tmp_path, monkey
     monkeypatch.setattr(DistillJob, "validate", lambda _, model, step: step and 1 / 0)
     with pytest.raises(ZeroDivisionError):  # after the last step
         distill(model, corpus, out, **given)
-    assert [path.name for path in out.iterdir()] == ["checkpoint-5"]
+    assert sorted(path.name for path in out.iterdir()) == ["checkpoint-5", "checkpoint-8"]
+    shutil.rmtree(out / "checkpoint-8")  # so that steps are left to do
     monkeypatch.delattr(Teacher, "outputs")  # the refusal must come before the teacher's pass
     with pytest.raises(GeistmedError, match="other data"):
         distill(model, corpus[1:], out, **given, resume=True)

@@ -102,4 +102,4 @@ def test_relations_are_counted(cli, tmp_path):
     assert list(cli(*command, "--json").json["relations"].items()) == [("dose", 2), ("at", 1)]
     assert ["dose", "2"] in map(str.split, cli(*command).stdout.splitlines())
     tiny.write_jsonl(tmp_path / "a.jsonl", rows[2:])
-    assert "Relations: 0." in cli(*command).stdout
+    assert cli(*command, "--json").json["relations"] == {}

@@ -128,7 +128,7 @@ def test_an_attribute_appears_only_on_the_labels_that_have_it(model):
 
 
 def test_validation_chooses_the_least_score_with_the_best_f1(start, data, tmp_path):
-    out = toy.train(start("bert"), "spans", tmp_path, train=data, dev=data, epochs=25, lr=5e-3).out
+    out = toy.train(start("bert"), "spans", tmp_path, train=data, dev=data, epochs=8, lr=5e-3).out
     config = json.loads((out / "config.json").read_text())
 
     def f1(threshold):

@@ -104,7 +104,7 @@ def test_evaluate_gives_the_perplexity_of_pretrainings_validation(cli, adapted, 
     (tmp_path / "seen.txt").write_text(LETTERS[0].replace("\n\n", " "), "utf-8")
     outcome = cli("evaluate", adapted.out, tmp_path / "seen.txt", "--json").json
     assert outcome["perplexity"] == outcome["metrics"]["perplexity"]
-    assert f"1 of 1 {SEEN}" in outcome["warnings"][0]
+    assert "1 of 1 test text was in the model's pretraining corpus" in outcome["warnings"][0]
 
 
 def test_the_perplexity_is_that_of_the_stock_loss(bert):

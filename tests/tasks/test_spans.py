@@ -13,6 +13,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from geistmed import Document, Entity
 from geistmed.tasks.encoding import DocumentEncoder
+from geistmed.tasks.span_edges import unseen_edges, without_edges
 from geistmed.tasks.span_outputs import FIRST, LEAD, PAIRED, STOP
 from geistmed.tasks.span_scores import JudgedDocument
 from geistmed.tasks.spans import SPANS
@@ -137,3 +138,10 @@ def test_free_text_is_no_attribute_and_what_cannot_be_produced_is_counted(caplog
     assert "free text, and left out: note" in caplog.text
     [warning] = SPANS.warnings([outputs_for(usable)[0]])
     assert warning.startswith("1 span has an edge inside a word (1 with gaps)")
+
+
+def test_a_span_has_no_edge_that_training_never_showed():
+    unseen = unseen_edges([Document("a", "bei Bedarf", entities=(Entity(0, 10, "FREQUENCY"),))])
+    for text, wanted in {": bei Bedarf bei": "bei Bedarf", "und 1-0-0,": "1-0-0", ":": ":"}.items():
+        span = without_edges(text, Entity(0, len(text), "FREQUENCY"), unseen)
+        assert text[span.start : span.end] == wanted

@@ -15,7 +15,7 @@ from geistmed import progress
 from geistmed.checkpoints.locate import locate
 from geistmed.claims import claim_file, claim_folder, claiming
 from geistmed.clinical.extraction.letter import Letter
-from geistmed.clinical.extraction.mending import mended
+from geistmed.clinical.extraction.mending import confirmed, mended
 from geistmed.clinical.extraction.tables import COLUMNS, Tables
 from geistmed.clinical.extraction.variables import LABELS, Variables, read_variables
 from geistmed.clinical.linking.link import Linker, Terminologies
@@ -36,6 +36,8 @@ from geistmed.prediction.predict import InferenceSettings
 from geistmed.prediction.predictor import task_of
 from geistmed.prediction.resuming import Journal, model_digest
 from geistmed.prediction.screening import ScreenedDocuments, Skip
+from geistmed.tasks.spans import least_span_score
+from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +116,10 @@ def extract(settings: ExtractSettings) -> ExtractResult:
     variables = read_variables(settings.variables, linker) if settings.variables else []
     out = _claim(settings, linker.paths if linker else ())
     model = settings.model or ready_model("findings")
-    documents = _screened(settings, model)
+    task, config = task_of(locate(model, weights=False))
+    if task.field != "entities" or not any(x in " ".join(config.id2label.values()) for x in LABELS):
+        raise GeistmedError(f"{model} finds no spans labelled {listed(LABELS)}. Check --model.")
+    documents = _screened(settings, task)
     if not (total := documents.count()):
         message = f"{describe(settings.data)} holds no documents."
         raise GeistmedError(" ".join([message, *documents.skipped[:1]]))
@@ -123,7 +128,7 @@ def extract(settings: ExtractSettings) -> ExtractResult:
     options["model"] = model_digest(model) if out else None
     with Journal(out, settings.resume, options) as journal, closing(Tables(variables)) as tables:
         results = journal.results(documents, lambda rest: _predict(rest, settings, model))
-        letters = _letters(results, linker)
+        letters = _letters(results, linker, least_span_score(config))
         for letter in progress.track(letters, "Extracting", total, journal.saved_documents):
             tables.add(letter, _patient(letter.document, settings.group_column))
         tables.finish()
@@ -154,12 +159,7 @@ def _claim(settings: ExtractSettings, terminologies: Iterable[Path]) -> Path | N
     return claim_folder(out, settings.overwrite, inputs)
 
 
-def _screened(settings: ExtractSettings, model: PathLike) -> ScreenedDocuments:
-    task, config = task_of(locate(model, weights=False))
-    classes = " ".join(config.id2label.values())
-    if task.field != "entities" or not any(label in classes for label in LABELS):
-        raise GeistmedError(f"{model} finds no spans labelled {listed(LABELS)}. Check --model.")
-
+def _screened(settings: ExtractSettings, task: Task) -> ScreenedDocuments:
     def read(skip: Skip) -> Iterator[Document]:
         """Rows refer to their letter by its id, so an id that repeats gets a number."""
         seen = Counter[str]()
@@ -204,12 +204,14 @@ def _predict(
     documents: Iterator[Document], settings: ExtractSettings, model: PathLike
 ) -> Iterator[Any]:
     """Yields each page's spans and relations as the journal stores them, without any text."""
-    for page in settings.load(model).stream(map(_page, documents)):
+    for page in settings.load(model).with_unsure_spans(map(_page, documents)):
         spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
         yield spans, [[link.label, link.head, link.tail] for link in page.relations]
 
 
-def _letters(results: Iterator[tuple[Document, Any]], linker: Linker | None) -> Iterator[Letter]:
+def _letters(
+    results: Iterator[tuple[Document, Any]], linker: Linker | None, least_score: float
+) -> Iterator[Letter]:
     def restored(document: Document, result: Any) -> Document:
         entities = tuple(
             entity_of(map(tuple, parts), label, score=score, attributes=attributes)
@@ -223,7 +225,7 @@ def _letters(results: Iterator[tuple[Document, Any]], linker: Linker | None) -> 
     for page, (document, _) in zip(
         linker.link_all(pages) if linker else pages, results, strict=True
     ):
-        yield Letter(document, page)
+        yield Letter(document, confirmed(page, least_score))
 
 
 def _write(tables: Tables, out: Path) -> None:

@@ -21,7 +21,12 @@ MAX_ENTRY = 120  # characters between two drugs of a list
 _FILLERS = {"der", "des", "die", "das", "im", "in", "am", "von", "vom", "mit"}
 _SIDES = {"left": "li|link(s|e.?)|linksseitig.*", "right": "re|recht(s|e.?)|rechtsseitig.*"}
 _COMBINED = {"/", "+", "komp", "plus", "hkt", "duo"}  # as `_words` spells them
-_BEFORE_ALIAS, _AFTER_ALIAS = re.compile(r"[ ®]*\( ?"), re.compile(r"[ ®]*\)")  # Lorazepam (Tavor®)
+# The signs around a second name, as in "Metoprolol (Beloc zok®)".
+_BEFORE_ALIAS, _AFTER_ALIAS = (
+    re.compile(r"[ ®]*[(\[{] ?"),
+    re.compile(r"( [^\W\d]+){0,2}[ ®]*[)\]}]"),
+)
+_CHANGED_TO = re.compile(r"[^.,;\n]{0,20}?\bauf ")  # between an old dose and the new one
 _NEXT_ENTRY = re.compile(r"[^\n]*\n+\W*(\d+\W*)?")
 _WHOLE_LIST = re.compile(r"(?i)entlass|austritt|verlegung")
 _HEADING = re.compile(r"(?i)[^\n.]{0,30}(medik|therapie)[^\n.]{0,30}[:\n][\W\d]*\Z")
@@ -174,7 +179,9 @@ def drugs(letter: Letter) -> list[Finding]:
         if status == "current" and place[decisive] != "discharge" and decisive.span.end < list_end:
             status = "stopped" if place[in_time[0]] == "admission" else "given"
         alike = [m for m in in_time if m.status == decisive.status or status == "stopped"]
-        details = {label.lower(): _latest(label, alike, list_of) for label in ("DOSE", "FREQUENCY")}
+        details = {
+            label.lower(): _latest(letter, label, alike, list_of) for label in ("DOSE", "FREQUENCY")
+        }
         names = sorted({decisive, twin.get(decisive, decisive)}, key=lambda m: m.span)
         findings.append(Finding(group, decisive, status, details, names))
     return findings
@@ -208,8 +215,12 @@ def _end_of_whole_list(
     return final[-1].end if is_whole and not _REST_GOES_ON.search(letter.text, start) else 0
 
 
-def _latest(label: str, in_time: Sequence[Mention], list_of: dict[Mention, list[Mention]]) -> str:
+def _latest(
+    letter: Letter, label: str, in_time: Sequence[Mention], list_of: dict[Mention, list[Mention]]
+) -> str:
     """Returns the last dose or frequency, or all of a drug that one list has several times."""
     having = [mention for mention in in_time if mention.texts(label)]
-    texts = (text for m in having if list_of[m] is list_of[having[-1]] for text in m.texts(label))
-    return SEVERAL.join(dict.fromkeys(texts))
+    latest = (mention for mention in having if list_of[mention] is list_of[having[-1]])
+    parts = [part for mention in latest for part in mention.parts if part.label == label]
+    old = {a for a, b in pairwise(parts) if _CHANGED_TO.fullmatch(letter.text, a.end, b.start)}
+    return SEVERAL.join(dict.fromkeys(part.text for part in parts if part not in old))

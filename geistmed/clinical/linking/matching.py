@@ -19,7 +19,7 @@ from geistmed.clinical.linking.codes import (
     category_of,
 )
 from geistmed.clinical.linking.similarity import NameIndex, Nearest, fit_index
-from geistmed.clinical.linking.wording import name_variants, plain, weighted_stems
+from geistmed.clinical.linking.wording import name_variants, plain, stem_of, weighted_stems
 from geistmed.data.document import Candidate
 
 # A name decides alone from the first score on, or from the second where there is no classifier.
@@ -29,6 +29,7 @@ _MIN_SCORE, _MIN_PROBABILITY, _MIN_NAME_SHARE = 0.5, 0.4, 0.65
 _MIN_PROBABILITY_OF_ONE_WORD = 0.85  # `Polypen` alone says too little
 _WHOLE_NAME = 0.85  # the share from which a name gives its subcode too
 _ONE_WORD = 1.25  # the weight of a noun, with details such as its side
+_BOTH_SIDES = 0.03  # what `beidseits` takes from the score of a name that has no side
 _TIE = 0.001
 # A classifier needs several names for a category, which ICD and OPS have, and ATC has not.
 _FEWEST_NAMES, _NAMES_FOR_A_CATEGORY = 1000, 5
@@ -37,6 +38,8 @@ _BLOCK = 1000  # texts that are scored at once
 _SCORED_NAMES = 25  # for each text
 # How ICD-10 words the titles of codes that cannot stand alone, in files that lack the marks.
 _SECONDARY_TITLE = re.compile("anderenorts klassifiziert|in anderen Kapiteln klassifiziert")
+# An injury's words may lack its site, but its letter hardly does, so such a category is wrong.
+_SITELESS_TITLE = re.compile("nicht näher bezeichneten Körperregion$|Körperregion nicht näher bez")
 
 
 @dataclass(frozen=True)
@@ -152,14 +155,16 @@ class Matcher:
             for row, found in enumerate(zip(*lists, strict=True)):
                 scored = sorted(chain(*found), key=attrgetter("score"), reverse=True)
                 opinion = None if opinions is None else opinions[row]
-                supported = self._supported(scored, opinion, sum(stems[row].values()) < _ONE_WORD)
+                supported = self._supported(scored, opinion, stems[row])
                 yield self._decide(scored, self._preferred(supported, opinion), top)
 
     def _supported(
-        self, scored: list[_Scored], opinion: np.ndarray | None, is_one_word: bool
+        self, scored: list[_Scored], opinion: np.ndarray | None, stems: dict[str, float]
     ) -> list[_Scored]:
         """Returns the entries, the best first, for whose category the evidence is strong."""
         enough = _NEARLY_SAME_WORDS if opinion is None else _SAME_WORDS
+        enough -= _BOTH_SIDES if stem_of("beidseits") in stems else 0
+        is_one_word = sum(stems.values()) < _ONE_WORD
         if opinion is None or not scored or scored[0].score >= enough:
             return [near for near in scored if near.score >= enough]
         likely = _MIN_PROBABILITY_OF_ONE_WORD if is_one_word else _MIN_PROBABILITY
@@ -189,6 +194,7 @@ class Matcher:
         return [near for near, place in zip(best, orders, strict=True) if place == first]
 
     def _decide(self, scored: list[_Scored], best: list[_Scored], top: int) -> Match:
+        best = [near for near in best if not self._is_siteless(near.entry.code)]
         tied = [near.entry.code for near in best]
         code, second_code = self._common_code(tied) if best else None, None
         if code and best[0].score < _SAME_WORDS:
@@ -205,6 +211,9 @@ class Matcher:
             for candidate, score in islice(scores.items(), top)
         )
         return Match(code, tuple(candidates), second_code, is_ambiguous=bool(best) and not code)
+
+    def _is_siteless(self, code: str) -> bool:
+        return bool(_SITELESS_TITLE.search(self.titles.get(self._categories[code], "")))
 
     def _certain_part(self, code: str, name_share: float) -> str:
         """Drops the digits that a text does not bear out, if its words are not those of the name.
