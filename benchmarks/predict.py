@@ -28,6 +28,10 @@ def stock_pipeline(model: str, window: int) -> transformers.Pipeline:
     )
 
 
+def longest_window(model: str) -> int:
+    return transformers.AutoTokenizer.from_pretrained(model).model_max_length
+
+
 def cold_start(model: str, precision: str, text: str) -> None:
     command = ["-m", "geistmed", "predict", model, "--precision", precision, "--text", text]
     subprocess.run([sys.executable, *command], check=True, capture_output=True)
@@ -37,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="a plain encoder, fine-tuned for `ner`")
     parser.add_argument("data")
-    parser.add_argument("others", nargs="*", help="its exports, or a model of the task `spans`")
+    parser.add_argument("others", nargs="*", help="its exports or students, or a `spans` model")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(arguments)
 
@@ -46,9 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     ways = [(options.model, precision) for precision in ("fp32", "bf16")[: 1 + cpu_has_bf16()]]
     ways += [(other, "auto") for other in options.others]
     named = {f"{model}, {precision}": (model, precision) for model, precision in ways}
-    window = transformers.AutoTokenizer.from_pretrained(options.model).model_max_length
+    window = longest_window(options.model)
     predictors = {
-        name: Predictor(model, device="cpu", precision=precision, max_length=window)
+        name: Predictor(
+            model, device="cpu", precision=precision, max_length=min(window, longest_window(model))
+        )
         for name, (model, precision) in named.items()
     }
 
