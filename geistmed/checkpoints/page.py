@@ -85,7 +85,7 @@ def _stands_alone(backend: Tokenizer) -> bool:
 
 def _steps(normalizer: normalizers.Normalizer | None) -> list[normalizers.Normalizer]:
     if isinstance(normalizer, normalizers.Sequence):
-        return [step for inner in normalizer for step in _steps(inner)]
+        return [step for index in range(len(normalizer)) for step in _steps(normalizer[index])]
     return [] if normalizer is None else [normalizer]
 
 

@@ -56,6 +56,6 @@ def distill(
         output.say("The student's scores on the test data, and its figures on held-out text:")
     show_metrics(result.metrics, result.warnings)
     kept, present = result.settings["layers"], result.settings["teacher_layers"]
-    layers = count_of(kept if width else present, "layer")
-    shape = f"{layers} of width {width}" if width else f"{kept} of {layers}"
+    counted = count_of(kept if width else present, "layer")
+    shape = f"{counted} of width {width}" if width else f"{kept} of {counted}"
     output.say(f"Wrote the student, with {shape}, to {result.out}.")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -147,7 +148,7 @@ class SpanTally(Tally):
 
     def figures(self, weights: np.ndarray) -> tuple[Figures, dict[str, Figures]]:
         overall, by_label = super().figures(weights)
-        f1_by_layer, of_layers = [overall["f1"]], {}
+        f1_by_layer, of_layers = [overall["f1"]], dict[str, Any]()
         for layer, tally in self.layers.items():
             figures, _ = tally.figures(weights)
             of_layers |= {f"{layer}_{name}": values for name, values in figures.items()}

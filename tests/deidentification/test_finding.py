@@ -108,6 +108,7 @@ def test_the_kind_of_white_space_changes_nothing(data):
             "auf Station 2 x täglich, auf Station 500 ml",
             "auf Station 2 x täglich, auf Station 500 ml",
         ),
+        ("<Die Milz|PER|0.8> sah <die Öz|PER|0.8>", "Die Milz sah [NAME]"),
         ("(<Vincristin|NAME_DOCTOR|0.4>)", "(Vincristin)"),
         ("Frau Hinweis auf Sepsis", "Frau Hinweis auf Sepsis"),
     ],

@@ -12,6 +12,7 @@ from geistmed.cards.history import History
 from geistmed.checkpoints import ready
 from geistmed.checkpoints.locate import Located, locate
 from geistmed.clinical.deidentification.findings import DOUBT, Finding, common_label, in_original
+from geistmed.clinical.deidentification.names import is_common_noun
 from geistmed.clinical.deidentification.patterns import (
     ANNOUNCED,
     FIXED_FORMS,
@@ -31,6 +32,7 @@ IDENTIFYING_AGE = 90
 
 _OF_SEVERAL_WORDS = {"NAME", "STREET", "ID"}
 _WORD_BEFORE = re.compile(r"\b([A-ZÄÖÜ]\w+) \Z")
+_WITH_ARTICLE = re.compile(r"(?i)d(?:er|ie|as) (\w+)")  # "Die Milz" is the organ
 _DOTTED = ("DATE", "NAME_TITLE")
 _FULL_STOP = re.compile(r"(?i)(?:\d|\w\w(?<!str))\.\Z")  # but not that of "K." or "Hauptstr."
 
@@ -174,8 +176,11 @@ class Detector:
                 continue
             has_full_stop = entity.label not in _DOTTED and _FULL_STOP.search(core[0])
             offsets = start + core.start(), start + core.end() - bool(has_full_stop)
-            is_clinical = is_measurement(text, *offsets) or (
-                entity.label == "AGE" and is_common_age(core[0])
+            noun = None if is_sure else _WITH_ARTICLE.fullmatch(core[0].rstrip("."))
+            is_clinical = (
+                is_measurement(text, *offsets)
+                or (entity.label == "AGE" and is_common_age(core[0]))
+                or (noun is not None and is_common_noun(noun[1]))
             )
             if not (is_clinical and self.rules.knows_clinical_text):
                 yield Finding(*offsets, entity.label, "model", is_sure, entity.score)

@@ -155,6 +155,8 @@ def build(settings: BuildSettings) -> BuildResult:
     except ModuleNotFoundError as error:
         raise GeistmedError(f"Training needs {error.name}, which is not installed.") from error
     with _starting_point(settings, recipe) as (model, training):
+        if settings.epochs is not None:
+            training = training | {"epochs": settings.epochs}
         result = finetune(
             FinetuneSettings(
                 model,
@@ -165,7 +167,7 @@ def build(settings: BuildSettings) -> BuildResult:
                 validate=False,
                 vary=lambda documents, random: recipe.vary(documents, Random(random.bytes(8))),
                 save_every=STEPS_BETWEEN_CHECKPOINTS,
-                **training | ({} if settings.epochs is None else {"epochs": settings.epochs}),
+                **training,
                 **{name: getattr(settings, name) for name in _PASSED_ON},
             )
         )

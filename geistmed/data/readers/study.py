@@ -199,8 +199,8 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
             else _with_labels(letter, rows[0], names)
         )
     if unread := len(letters) - len(rows_of):
-        letters = count_of(unread, "letter is", "letters are")
-        log.info("%s: %s left out, for lack of a row with labels.", file, letters)
+        letters_are = count_of(unread, "letter is", "letters are")
+        log.info("%s: %s left out, for lack of a row with labels.", file, letters_are)
 
 
 STUDY = Format(read=_read, suffixes=(".xlsx", ".csv"), recognises=_recognises)
