@@ -60,7 +60,7 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
                 log.warning("The model in %s has changed or is damaged, and is made anew.", folder)
                 (folder / CHECKSUMS).unlink()
             make(folder)
-            checksums = {name: checksum(folder / name) for name in file_names(folder)}
+            checksums = {file: checksum(folder / file) for file in file_names(folder)}
             with staged_file(folder / CHECKSUMS) as stream:
                 json.dump(checksums, stream)
     return folder

@@ -11,6 +11,7 @@ from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
 from geistmed.data.words import trim
+from geistmed.errors import count_of
 from geistmed.tasks.encoding import Encoded, join_windows
 from geistmed.tasks.scored_words import TaggedDocument, WordScores, labelled_words, word_spans
 from geistmed.tasks.scores import Counts, Tally
@@ -227,11 +228,11 @@ class EntityTask(Task):
                 for entity, held in placed.items()
             )
         problems = {
-            "overlap a longer one or cover no token, and are left out of training": overlapping,
-            "start or end inside a word, and are widened to it for training": inexact,
+            "overlapping a longer one or covering no token, left out of training": overlapping,
+            "with an edge inside a word, widened to that word for training": inexact,
         }
         return [
-            f"{count} spans {problem}. Scores still count them as they were given."
+            f"{count_of(count, 'span')} {problem}. Scores still count spans as they were given."
             for problem, count in problems.items()
             if count
         ]

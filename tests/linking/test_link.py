@@ -265,3 +265,13 @@ def test_what_a_classification_says_of_its_structure_is_no_part_of_a_name(remark
         ["Trophoneurose"], top=1
     )
     assert match.code == "G60.9"
+
+
+def test_an_injury_without_a_site_gets_no_code():
+    entries = [
+        Entry("T14", "Verletzung an einer nicht näher bezeichneten Körperregion"),
+        Entry("T14.2", "Fraktur"),
+        Entry("S72", "Fraktur des Femurs"),
+    ]
+    matches = Matcher(**fit_matcher(entries)).match(["Fraktur", "Fraktur des Femurs"], 1)
+    assert [match.code for match in matches] == [None, "S72"]

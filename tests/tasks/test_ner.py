@@ -96,8 +96,8 @@ def test_real_letters_keep_their_spans(shared_data, name):
 def test_spans_that_cannot_be_learned_are_counted():
     document = marking("Klinik Köln und Aspirin100", "Klinik Köln", "Köln", "Aspirin")
     overlapping, inexact = NER.warnings([encoder("wordpiece")(document)])
-    assert overlapping.startswith("1 spans overlap")
-    assert inexact.startswith("1 spans start or end inside a word")
+    assert overlapping.startswith("1 span overlapping")
+    assert inexact.startswith("1 span with an edge inside a word")
     assert round_trip(document, encoder("wordpiece")) == (Entity(0, 11, "X"), Entity(16, 26, "X"))
 
 

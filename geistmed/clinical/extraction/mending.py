@@ -14,6 +14,7 @@ _LISTS = {
     "MEASUREMENT": ("measured",),
 }
 _LOOK_AROUND = 40  # characters
+# A span without the punctuation around it. A short abbreviation, such as "bds.", keeps its dot.
 _CORE = re.compile(r"(?s)\w(?:.*[\w)])?(?:(?<=\b[a-z]{2})\.|(?<=\b[a-z]{3})\.|(?<=comp)\.)?")
 # The other parts of a word with hyphens, such as "AV-" before "Block", or the "M." of "Morbus".
 _LEFT, _RIGHT = re.compile(r"(?:(?:\w+-)+|\bM\. ?)\Z"), re.compile(r"(?:-[^\W\d]\w*)+")
@@ -23,10 +24,12 @@ _OPENING = re.compile(r"[a-zäöüß]+\.? |M\. ?")
 _SITE = re.compile(r" (?:de[rs]|im|am|in der|an der) ")
 _SURE = 0.7  # the score from which "Uterus myomatosus" stays, though its only noun is an organ
 _CAPITALIZED, _FEWEST_NOUNS = re.compile(r"\b[A-ZÄÖÜ][a-zäöü]"), 0.1  # a share of the words
+# The `gap` after a noun or a side, at which another condition begins.
 _NEXT_CONDITION = re.compile(
     r"(?:[A-ZÄÖÜ][\w-]{5,}|\b(?:bds|links|rechts|li|re))(?P<gap>\.? *\n+|\. | bei )(?=[A-ZÄÖÜ])"
 )
 _DECIMAL = re.compile(r"(?<![\d.,])\d+[.,]\d+(?![.,]?\d)")
+# The start of a site whose noun the span lacks, as in "Erguss im linken".
 _DANGLING = re.compile(r"(?: (?:de[mnrs]|i[mn]|am|an|mit|und|(?:link|recht)en))+\Z")
 _NUMERAL = re.compile("[IVX]+|Grad")
 

@@ -26,7 +26,7 @@ from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, ReadSettings
 from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import read_documents
-from geistmed.errors import GeistmedError, listed
+from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.outputs import PathLike, staged_file
 
 log = logging.getLogger(__name__)
@@ -226,7 +226,7 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
     for record in step.data:
         record.name = "geistmed's letters"
         if users_letters and record.role == "train":
-            record.name += f" and {users_letters:,} others"
+            record.name += f" and {count_of(users_letters, 'other')}"
     step.notes.append(
         f"Made by the command geistmed build {name}. The letters that come with geistmed are "
         "model-written and model-labelled, so scores on them say little about real letters. Check "

@@ -13,7 +13,8 @@ def entries_of(text: str) -> list[str]:
 
 def list_names() -> list[str]:
     """Returns the names of the word lists."""
-    return sorted(file.name.removesuffix(".txt") for file in _FOLDER.iterdir())
+    names = (file.name for file in _FOLDER.iterdir())
+    return sorted(name.removesuffix(".txt") for name in names if name.endswith(".txt"))
 
 
 def word_list(name: str) -> list[str]:
