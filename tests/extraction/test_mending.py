@@ -30,6 +30,7 @@ def predicted(marked, label="DIAGNOSIS", score=0.5):
         ("Ein <Lungenödem. Aszites bei Zirrhose>", ["Lungenödem", "Aszites", "Zirrhose"]),
         ("Eine <distale\nRadiusfraktur>", ["distale\nRadiusfraktur"]),
         ("Ein <Erguss im linken> Knie", ["Erguss"]),
+        ("Ein <AV-Block III°>, <Erguss im li. Knie>", ["AV-Block III°", "Erguss im li. Knie"]),
         ("Die <Gallenblase> liegt <rechts><.>", []),
         ("pat hat <fieber> und <husten>", ["fieber", "husten"]),
         ("KEINE <ZYSTE>, <LEBER> GLATT", ["ZYSTE"]),

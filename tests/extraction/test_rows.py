@@ -91,7 +91,7 @@ HOME = "Zu Hause:\n[Ramipril](M admission)\n[Diclofenac](M)\n\nVerlauf gut.\n\n"
             "Penicillin allergy",
         ),
         ("Er nahm [ASS](M). Nun kein [ASS](M not_taken) mehr.", "ASS stopped"),
-        ("[Lorazepam](M given) ([Tavor](M given)®)", "Tavor given"),
+        ("[Lorazepam](M given) ([Tavor](M given)®)", "Lorazepam (Tavor) given"),
         (
             "[Ramipril](M stopped), nun [Ramipril comp.](M)",
             "Ramipril stopped, Ramipril comp. current",

@@ -14,8 +14,8 @@ _LISTS = {
     "MEASUREMENT": ("measured",),
 }
 _LOOK_AROUND = 40  # characters
-# A span without the punctuation around it. A short abbreviation, such as "bds.", keeps its dot.
-_CORE = re.compile(r"(?s)\w(?:.*[\w)])?(?:(?<=\b[a-z]{2})\.|(?<=\b[a-z]{3})\.|(?<=comp)\.)?")
+# A span without the separators around it. The dot of an abbreviation such as "bds." stays.
+_CORE = re.compile(r"(?s)\w(?:.*[^\s.,;:/(-])?(?:(?<![a-zäöüß]{5})\.)?")
 # The other parts of a word with hyphens, such as "AV-" before "Block", or the "M." of "Morbus".
 _LEFT, _RIGHT = re.compile(r"(?:(?:\w+-)+|\bM\. ?)\Z"), re.compile(r"(?:-[^\W\d]\w*)+")
 # What cannot be a diagnosis by itself: an adjective, also abbreviated, or the "M." of "Morbus".
@@ -23,10 +23,11 @@ _OPENING = re.compile(r"[a-zäöüß]+\.? |M\. ?")
 # A gap that keeps a condition and its site together, as in "Fraktur" and "des Radius".
 _SITE = re.compile(r" (?:de[rs]|im|am|in der|an der) ")
 _SURE = 0.7  # the score from which "Uterus myomatosus" stays, though its only noun is an organ
+_SURE_OF_EDGES = 0.95  # the score from which a span is left as it is
 _CAPITALIZED, _FEWEST_NOUNS = re.compile(r"\b[A-ZÄÖÜ][a-zäöü]"), 0.1  # a share of the words
 # The `gap` after a noun or a side, at which another condition begins.
 _NEXT_CONDITION = re.compile(
-    r"(?:[A-ZÄÖÜ][\w-]{5,}|\b(?:bds|links|rechts|li|re))(?P<gap>\.? *\n+|\. | bei )(?=[A-ZÄÖÜ])"
+    r"(?:[A-ZÄÖÜ]\w{5,}|\b(?:bds|links|rechts))(?P<gap>\.? *\n+|\. | bei )(?=[A-ZÄÖÜ])"
 )
 _DECIMAL = re.compile(r"(?<![\d.,])\d+[.,]\d+(?![.,]?\d)")
 # The start of a site whose noun the span lacks, as in "Erguss im linken".
@@ -113,7 +114,7 @@ def _anatomy() -> frozenset[str]:
 
 def _parts(text: str, span: Entity) -> list[Entity]:
     """Parts a diagnosis that runs on into the next line, sentence or condition."""
-    if span.label != "DIAGNOSIS" or span.fragments:
+    if span.label != "DIAGNOSIS" or span.fragments or _score(span) >= _SURE_OF_EDGES:
         return [span]
     gaps = _NEXT_CONDITION.finditer(text, span.start, span.end)
     edges = [span.start, *(edge for gap in gaps for edge in gap.span("gap")), span.end]
@@ -132,6 +133,8 @@ def _whole_number(text: str, span: Entity) -> Entity:
 
 
 def _whole(text: str, span: Entity) -> Entity | None:
+    if _score(span) >= _SURE_OF_EDGES:
+        return span
     dangling = _DANGLING.search(text, span.start, span.end)
     if not (core := _CORE.search(text, span.start, dangling.start() if dangling else span.end)):
         return None
@@ -145,6 +148,8 @@ def _whole(text: str, span: Entity) -> Entity | None:
 
 
 def _continues(text: str, name: Entity, piece: Entity) -> bool:
+    if min(_score(name), _score(piece)) >= _SURE_OF_EDGES:
+        return False
     if piece.start <= name.end or text[name.end : piece.start] == "-":
         return True
     is_opened = _OPENING.fullmatch(text, name.start, piece.start)
