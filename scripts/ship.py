@@ -17,8 +17,8 @@ from safetensors.torch import load_file, save_file
 from geistmed.cards.history import History
 from geistmed.checkpoints.locate import Located, locate
 from geistmed.checkpoints.models import load_config, load_model
-from geistmed.checkpoints.parts import WEIGHTS
-from geistmed.checkpoints.ready import NARROW_WEIGHTS, SHIPPED, SOURCE_FILE, checksum
+from geistmed.checkpoints.parts import WEIGHTS, file_digest
+from geistmed.checkpoints.ready import NARROW_WEIGHTS, SHIPPED, SOURCE_FILE
 
 ADAPTER_WEIGHTS = "adapter/adapter_model.safetensors"
 Weights = dict[str, torch.Tensor]
@@ -43,8 +43,8 @@ def ship(built: Path, out: Path, source: str | None = None) -> None:
     save_file({n: w.half().contiguous() for n, w in own.items()}, out / file, {"format": "pt"})
     about = {
         "source": source,
-        "source_checksum": checksum(located.folder / WEIGHTS),
-        "own_checksums": {file: checksum(out / file)},
+        "source_checksum": file_digest(located.folder / WEIGHTS),
+        "own_checksums": {file: file_digest(out / file)},
     }
     (out / SOURCE_FILE).write_text(json.dumps(about, indent=2) + "\n", "utf-8")
 

@@ -1,5 +1,6 @@
 """The files that make up a model. Nothing else in its folder is ever published."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from geistmed.cards.legal import legal_files
 from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 GRAPH, GRAPH_DATA = "model.onnx", "model.onnx.data"  # an export's; the second only past 2 GB
@@ -61,6 +63,12 @@ def check_whole(file: Path) -> None:
             zipfile.ZipFile(file).close()
     except (SafetensorError, zipfile.BadZipFile, json.JSONDecodeError, UnicodeError) as error:
         raise GeistmedError(f"{file} is damaged ({error}).") from error
+
+
+def file_digest(file: PathLike) -> str:
+    """Identify a file by its content."""
+    with open(file, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def check_size(folder: Path, sizes: dict[str, int]) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from geistmed.checkpoints.parts import WEIGHTS
+from geistmed.checkpoints.parts import WEIGHTS, file_digest
 from geistmed.errors import GeistmedError
 from geistmed.outputs import cache_folder, file_names, staged_file, staged_folder
 
@@ -30,16 +30,12 @@ def ready_names() -> list[str]:
     return sorted(file.parent.name for file in SHIPPED.glob(f"*/{SOURCE_FILE}"))
 
 
-def checksum(file: Path) -> str:
-    """Return the SHA-256 of a file."""
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-
-
 def assembled(name: str) -> Path:
     """Return the folder of a ready model, and put it together first if the cache lacks it."""
     shipped = SHIPPED / name
-    version = hashlib.sha256("".join(checksum(shipped / n) for n in file_names(shipped)).encode())
+    version = hashlib.sha256(
+        "".join(file_digest(shipped / n) for n in file_names(shipped)).encode()
+    )
     return cached(f"{name}-{version.hexdigest()[:12]}", lambda folder: _assemble(shipped, folder))
 
 
@@ -60,7 +56,7 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
                 log.warning("The model in %s has changed or is damaged, and is made anew.", folder)
                 (folder / CHECKSUMS).unlink()
             make(folder)
-            checksums = {file: checksum(folder / file) for file in file_names(folder)}
+            checksums = {file: file_digest(folder / file) for file in file_names(folder)}
             with staged_file(folder / CHECKSUMS) as stream:
                 json.dump(checksums, stream)
     return folder
@@ -69,7 +65,7 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 def _is_intact(folder: Path) -> bool:
     try:
         expected = json.loads((folder / CHECKSUMS).read_bytes())
-        return WEIGHTS in expected and all(checksum(folder / n) == expected[n] for n in expected)
+        return WEIGHTS in expected and all(file_digest(folder / n) == expected[n] for n in expected)
     except (OSError, ValueError):
         return False
 
@@ -105,7 +101,7 @@ def _assemble(shipped: Path, folder: Path) -> None:
 
 
 def _require(file: Path, expected_checksum: str, remedy: str) -> None:
-    if not file.is_file() or checksum(file) != expected_checksum:
+    if not file.is_file() or file_digest(file) != expected_checksum:
         raise GeistmedError(f"{file} is missing or damaged. {remedy}")
 
 

@@ -23,6 +23,7 @@ from typing import Any, Self
 from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
 from geistmed.checkpoints.locate import locate
+from geistmed.checkpoints.parts import file_digest
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError, check_format_version, count_of
 from geistmed.outputs import JOURNAL, PathLike, hidden_beside, open_private, writing
@@ -198,12 +199,6 @@ def model_digest(model: PathLike) -> str:
         for file in files
         if file.is_file() and file.suffix not in CARD_ENDINGS
     )
-
-
-def file_digest(file: PathLike) -> str:
-    """Identify a file by its content."""
-    with open(file, "rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _journal_file(out: Path) -> Path | None:

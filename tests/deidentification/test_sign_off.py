@@ -8,8 +8,9 @@ import lxml.html
 import pytest
 
 from geistmed import AnonymizeSettings, anonymize
+from geistmed.checkpoints.parts import file_digest
 from geistmed.clinical.deidentification import report
-from geistmed.prediction.resuming import file_digest, model_digest
+from geistmed.prediction.resuming import model_digest
 from tests import tiny
 from tests.data.samples import save
 from tests.deidentification.helpers import read_rows

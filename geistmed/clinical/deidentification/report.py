@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from geistmed.checkpoints.parts import file_digest
 from geistmed.clinical.deidentification.anonymizer import Anonymized
 from geistmed.clinical.deidentification.detector import Detector
 from geistmed.clinical.deidentification.findings import Finding
@@ -17,7 +18,6 @@ from geistmed.data.locations import describe, source_files
 from geistmed.data.writers.spool import Spool
 from geistmed.evaluation.report.frame import write_page
 from geistmed.evaluation.report.marking import Piece, passage
-from geistmed.prediction.resuming import file_digest
 
 if TYPE_CHECKING:
     from geistmed.clinical.deidentification.anonymize import AnonymizeSettings
