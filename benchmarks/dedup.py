@@ -11,10 +11,10 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.measure import best_times, describe_machine
-from geistmed.corpus.dedup import DedupSettings, dedup
 from geistmed.data.document import Document
 from geistmed.data.reading import read_corpus
 from geistmed.data.sentences import split_sentences
+from geistmed.pretraining.corpus.dedup import DedupSettings, dedup
 
 
 def brute_force(texts: Sequence[str], threshold: float = 0.75) -> set[int]:

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from benchmarks.measure import best_times, describe_machine
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.reading import read_corpus
+from geistmed.hub.locate import locate
+from geistmed.hub.tokenizer import load_tokenizer
+from geistmed.pretraining.tokenization.meter import FertilityMeter, measure
 from geistmed.tasks.encoding import PlainTokenizer
-from geistmed.tokenization.meter import FertilityMeter, measure
 
 
 def encode(tokenizer: Any, texts: list[str]) -> object:

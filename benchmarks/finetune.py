@@ -25,16 +25,16 @@ import transformers
 
 import geistmed
 from benchmarks.measure import describe_machine
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.models import load_config, load_model, max_tokens
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.document import Document
 from geistmed.finetuning.learners.job import FinetuneJob
-from geistmed.prediction.inference import compute_logits
-from geistmed.runtime.hardware import Hardware
+from geistmed.hub.locate import locate
+from geistmed.hub.models import load_config, load_model, max_tokens
+from geistmed.hub.tokenizer import load_tokenizer
+from geistmed.inference.inference import compute_logits
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.ner import NER
 from geistmed.tasks.task import IGNORE
+from geistmed.training.hardware import Hardware
 
 WINDOW = 512
 

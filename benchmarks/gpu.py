@@ -18,7 +18,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 import geistmed
 from benchmarks.attention import OURS, build, step
 from benchmarks.measure import best_times
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.hardware import Hardware
 
 RIVALS = ("stock Longformer", "source, full attention", "limit")
 FLEX = ", flex"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from geistmed.prediction.onnx_backend import open_session
+from geistmed.inference.onnx_backend import open_session
 
 
 def export_tiny_farsight(folder: Path) -> None:

@@ -18,14 +18,14 @@ import transformers
 
 from benchmarks.measure import best_times, describe_machine
 from geistmed import WholeWordMaskingCollator
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.corpora import read_texts
 from geistmed.data.reading import ReadSettings
+from geistmed.hub.locate import locate
+from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.modeling.longformer import GeistmedLongformerConfig, GeistmedLongformerForMaskedLM
 from geistmed.pretraining.cache import Cache
 from geistmed.pretraining.corpora import Corpus, prepare
-from geistmed.runtime.hardware import cpu_has_bf16
+from geistmed.training.hardware import cpu_has_bf16
 from geistmed.training.masking import masked_loss
 from geistmed.training.packing import Packer
 

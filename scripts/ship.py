@@ -15,10 +15,10 @@ from peft import PeftConfig
 from safetensors.torch import load_file, save_file
 
 from geistmed.cards.history import History
-from geistmed.checkpoints.locate import Located, locate
-from geistmed.checkpoints.models import load_config, load_model
-from geistmed.checkpoints.parts import WEIGHTS, file_digest
-from geistmed.checkpoints.ready import NARROW_WEIGHTS, SHIPPED, SOURCE_FILE
+from geistmed.hub.locate import Located, locate
+from geistmed.hub.models import load_config, load_model
+from geistmed.hub.parts import WEIGHTS, file_digest
+from geistmed.hub.ready import NARROW_WEIGHTS, SHIPPED, SOURCE_FILE
 
 ADAPTER_WEIGHTS = "adapter/adapter_model.safetensors"
 Weights = dict[str, torch.Tensor]

@@ -35,7 +35,7 @@ def _no_shipped_weights(request, monkeypatch, tmp_path_factory):
     """They need their source, and only the tests that are marked for it download a model."""
     if not any(map(request.node.get_closest_marker, ("shipped", "real"))):
         nowhere = tmp_path_factory.getbasetemp() / "nowhere"
-        monkeypatch.setattr("geistmed.checkpoints.ready.SHIPPED", nowhere)
+        monkeypatch.setattr("geistmed.hub.ready.SHIPPED", nowhere)
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +44,7 @@ def tiny_shipped(tmp_path_factory):
     import geistmed
     from scripts.ship import ship
     from tests import tiny
-    from tests.deidentification.helpers import shorten_builds
+    from tests.clinical.deidentification.helpers import shorten_builds
 
     folder = tmp_path_factory.mktemp("shipped")
     source = tiny.save_source(folder / "source", max_position_embeddings=128)
@@ -59,7 +59,7 @@ def tiny_shipped(tmp_path_factory):
 @pytest.fixture
 def tiny_ready(_no_shipped_weights, tiny_shipped, monkeypatch):
     """Puts tiny models in the place of the ready ones. They have learned nothing."""
-    monkeypatch.setattr("geistmed.checkpoints.ready.SHIPPED", tiny_shipped)
+    monkeypatch.setattr("geistmed.hub.ready.SHIPPED", tiny_shipped)
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from geistmed.cli.app import app
 from geistmed.clinical.ready_models import marks
 from scripts import reference
 from tests import tiny
-from tests.deidentification.helpers import shorten_builds
+from tests.clinical.deidentification.helpers import shorten_builds
 from tests.finetuning import toy
 
 ROOT = Path(__file__).parents[1]

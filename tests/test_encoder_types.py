@@ -7,12 +7,12 @@ from torch.testing import assert_close
 
 import geistmed
 from geistmed import GeistmedError
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.models import load_config, load_model
 from geistmed.finetuning.learners.job import FinetuneJob
-from geistmed.runtime import hardware
-from geistmed.runtime.batches import model_inputs
-from geistmed.runtime.hardware import Hardware
+from geistmed.hub.locate import locate
+from geistmed.hub.models import load_config, load_model
+from geistmed.training import hardware
+from geistmed.training.batches import model_inputs
+from geistmed.training.hardware import Hardware
 from tests import tiny
 from tests.finetuning import toy
 

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import geistmed
 from geistmed import GeistmedError, PretrainSettings, pretrain
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.models import load_config, load_model
+from geistmed.hub.locate import locate
+from geistmed.hub.models import load_config, load_model
 from tests import tiny
 from tests.finetuning import toy
 from tests.pretraining.test_safety import interrupt

@@ -18,7 +18,7 @@ from geistmed.clinical.ready_models.slots import Slots
 from geistmed.clinical.ready_models.word_lists import list_names
 from geistmed.data.document import Document, Entity, Relation
 from tests import tiny
-from tests.deidentification.helpers import shorten_builds
+from tests.clinical.deidentification.helpers import shorten_builds
 
 
 @pytest.fixture

@@ -18,12 +18,12 @@ from benchmarks.experiments.bench import (
     write_documents,
 )
 from geistmed import WholeWordMaskingCollator, read_documents
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.hub.locate import locate
+from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.modeling.losses import IGNORE
 from geistmed.modeling.nystromformer import Gate
 from geistmed.pretraining.masked_model import load_masked_model
-from geistmed.runtime.batches import Batch
+from geistmed.training.batches import Batch
 from geistmed.training.masking import masked_logits
 
 LENGTH = 8192

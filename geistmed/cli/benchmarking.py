@@ -42,8 +42,8 @@ def benchmark(
     json: options.Json = False,
 ) -> None:
     """Fine-tune and score several models on a suite of tasks, and write the table."""
-    from geistmed.benchmarking.benchmark import BenchmarkSettings, benchmark
     from geistmed.cards.markdown import duration
+    from geistmed.finetuning.benchmarking.benchmark import BenchmarkSettings, benchmark
 
     result = benchmark(options.settings(BenchmarkSettings, context))
     if json:
@@ -60,7 +60,7 @@ def benchmark(
 
 
 def _show(result: Any) -> None:
-    from geistmed.benchmarking import table
+    from geistmed.finetuning.benchmarking import table
 
     output.table(
         ["task", "metric", "model", "mean ± deviation", "minus the first (95% interval)"],

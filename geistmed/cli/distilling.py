@@ -44,7 +44,7 @@ def distill(
     json: options.Json = False,
 ) -> None:
     """Train a smaller, faster model to predict what a fine-tuned one does, on unlabelled text."""
-    from geistmed.distilling.distill import DistillSettings, distill
+    from geistmed.finetuning.distilling.distill import DistillSettings, distill
 
     result = distill(options.settings(DistillSettings, context))
     if json:

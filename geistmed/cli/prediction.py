@@ -61,7 +61,7 @@ def predict(
         raise GeistmedError("Without --out, stdout holds JSON Lines already. Omit --json.")
     if resume and out is None:
         raise GeistmedError("--resume needs --out.")
-    from geistmed.prediction import predict as library
+    from geistmed.inference import predict as library
 
     if text is not None:
         library.check_threshold(threshold)
@@ -104,7 +104,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a fine-tuned model on labelled data, or give a language model's perplexity."""
-    from geistmed.evaluation.evaluate import EvaluateSettings, evaluate
+    from geistmed.inference.evaluation.evaluate import EvaluateSettings, evaluate
 
     result = evaluate(options.settings(EvaluateSettings, context))
     if json:
@@ -126,7 +126,7 @@ def score(
     json: options.Json = False,
 ) -> None:
     """Score predictions from any system, without a model."""
-    from geistmed.evaluation.score import ScoreSettings, score
+    from geistmed.inference.evaluation.score import ScoreSettings, score
 
     result = score(options.settings(ScoreSettings, context))
     if json:
@@ -148,7 +148,7 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Say whether systems differ by more than noise."""
-    from geistmed.evaluation.compare import CompareSettings, compare
+    from geistmed.inference.evaluation.compare import CompareSettings, compare
 
     result = compare(options.settings(CompareSettings, context))
     if json:

@@ -20,8 +20,8 @@ from geistmed import progress
 from geistmed.conversions.passages import Passage, PassageLengths, Passages
 from geistmed.modeling.farsight import FarBias
 from geistmed.modeling.losses import IGNORE
-from geistmed.runtime.batches import Batch, model_inputs
-from geistmed.runtime.hardware import Hardware, explain_out_of_memory
+from geistmed.training.batches import Batch, model_inputs
+from geistmed.training.hardware import Hardware, explain_out_of_memory
 from geistmed.training.masking import Masker
 
 # Every head starts nearly shut, and those that gain from the far text open in a few large steps.

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from geistmed.checkpoints.models import quiet_transformers
 from geistmed.errors import GeistmedError
+from geistmed.hub.models import quiet_transformers
 
 # As a share of the largest output. Rounding stays far below this, and a wrong weight far above.
 TOLERANCE = 1e-3

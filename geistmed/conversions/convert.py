@@ -12,13 +12,6 @@ import transformers
 
 from geistmed import architectures, plugins
 from geistmed.cards.history import History, Step
-from geistmed.checkpoints.kinds import read_config_file
-from geistmed.checkpoints.locate import Located, locate
-from geistmed.checkpoints.models import load_config, load_model, saved_head
-from geistmed.checkpoints.parts import copy_task_files, task_settings
-from geistmed.checkpoints.replacing import staged_model
-from geistmed.checkpoints.saving import save_model
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.claims import claim_folder, claiming
 from geistmed.conversions.calibration import Calibration
 from geistmed.conversions.compare import largest_difference
@@ -28,9 +21,16 @@ from geistmed.conversions.settings import ConvertSettings
 from geistmed.conversions.sources import OFFSETS, POSITIONS, Source, Weights
 from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError
+from geistmed.hub.kinds import read_config_file
+from geistmed.hub.locate import Located, locate
+from geistmed.hub.models import load_config, load_model, saved_head
+from geistmed.hub.parts import copy_task_files, task_settings
+from geistmed.hub.replacing import staged_model
+from geistmed.hub.saving import save_model
+from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.modeling.farsight import GeistmedFarsightConfig
 from geistmed.modeling.layers import StartsAtZero
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.hardware import Hardware
 
 log = logging.getLogger(__name__)
 

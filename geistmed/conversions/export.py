@@ -1,12 +1,12 @@
 """`geistmed export`: a model in a form that runs without geistmed's modelling code."""
 
 from geistmed.cards.history import History
-from geistmed.checkpoints.locate import locate
 from geistmed.claims import claim_folder, claiming
 from geistmed.conversions.settings import ExportResult, ExportSettings
 from geistmed.conversions.stock_export import export_stock
 from geistmed.data.locations import input_paths
 from geistmed.errors import require_extra
+from geistmed.hub.locate import locate
 
 __all__ = ["ExportResult", "ExportSettings", "export"]
 

@@ -10,7 +10,7 @@ from geistmed.conversions.calibration import Calibration, calibrate, passage_len
 from geistmed.conversions.passages import choose_passages
 from geistmed.conversions.settings import ConvertSettings
 from geistmed.errors import GeistmedError
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.hardware import Hardware
 
 # One head in so many is a far head: 20 of a base model's 144. More cost time and gain nothing.
 HEADS_PER_FAR_HEAD = 7

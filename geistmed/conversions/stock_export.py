@@ -9,12 +9,6 @@ import transformers
 
 from geistmed import architectures
 from geistmed.cards.history import History, Step
-from geistmed.checkpoints.locate import Located
-from geistmed.checkpoints.models import load_config, load_model, saved_head
-from geistmed.checkpoints.parts import copy_task_files, task_settings
-from geistmed.checkpoints.replacing import staged_model
-from geistmed.checkpoints.saving import save_model
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.conversions.compare import largest_difference
 from geistmed.conversions.long_sources import local_twins, longformer_probes
 from geistmed.conversions.settings import ExportResult
@@ -27,6 +21,12 @@ from geistmed.conversions.sources import (
     rename,
 )
 from geistmed.errors import GeistmedError
+from geistmed.hub.locate import Located
+from geistmed.hub.models import load_config, load_model, saved_head
+from geistmed.hub.parts import copy_task_files, task_settings
+from geistmed.hub.replacing import staged_model
+from geistmed.hub.saving import save_model
+from geistmed.hub.tokenizer import load_tokenizer
 
 
 def export_stock(located: Located, history: History, out: Path) -> ExportResult:

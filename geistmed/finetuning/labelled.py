@@ -16,8 +16,8 @@ from geistmed.data.locations import Data, describe, hub_dataset_id, source_name
 from geistmed.data.reading import ReadSettings, read_documents
 from geistmed.data.versions import read_latest
 from geistmed.errors import GeistmedError, count_of, listed
-from geistmed.evaluation.cautions import overlaps
 from geistmed.finetuning.settings import FinetuneSettings
+from geistmed.inference.evaluation.cautions import overlaps
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.task import Task
 

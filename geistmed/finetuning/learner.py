@@ -11,13 +11,13 @@ import numpy as np
 
 from geistmed.cards.card import write_card
 from geistmed.cards.history import History, describe_cpu
-from geistmed.checkpoints.kinds import PlainConfig, write_plain_config
-from geistmed.checkpoints.parts import NO_NETWORK
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.labelled import Splits
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
 from geistmed.finetuning.splits import Splitter
+from geistmed.hub.kinds import PlainConfig, write_plain_config
+from geistmed.hub.parts import NO_NETWORK
 from geistmed.tasks.encoding import Encoded, without_tokens
 from geistmed.tasks.label_scores import packed
 from geistmed.tasks.task import Task

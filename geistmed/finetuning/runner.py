@@ -9,18 +9,18 @@ from pkgutil import resolve_name
 from typing import Any, Self
 
 from geistmed.cards.history import Step
-from geistmed.checkpoints.parts import TASK_STATE
-from geistmed.checkpoints.replacing import staged_model
 from geistmed.data.document import Document
 from geistmed.errors import count_of
-from geistmed.evaluation.cautions import cautions, overlaps
-from geistmed.evaluation.exposure import pretraining_overlaps
 from geistmed.finetuning.labelled import LabelledData, Splits, choose_labels, read_splits
 from geistmed.finetuning.learner import Learner, Run, Trained
 from geistmed.finetuning.settings import FinetuneSettings
 from geistmed.finetuning.splits import Splitter
+from geistmed.hub.parts import TASK_STATE
+from geistmed.hub.replacing import staged_model
+from geistmed.inference.card_example import add_example
+from geistmed.inference.evaluation.cautions import cautions, overlaps
+from geistmed.inference.evaluation.exposure import pretraining_overlaps
 from geistmed.outputs import file_names
-from geistmed.prediction.card_example import add_example
 from geistmed.tasks.encoding import Cuts
 from geistmed.tasks.task import Metrics, Task
 

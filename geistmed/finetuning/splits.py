@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from geistmed.data.document import Document
 from geistmed.data.groups import group_of
 from geistmed.errors import GeistmedError, count_of
-from geistmed.evaluation.cautions import wording
+from geistmed.inference.evaluation.cautions import wording
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)

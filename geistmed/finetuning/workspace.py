@@ -10,13 +10,13 @@ from typing import Any
 
 from safetensors.numpy import load_file, save_file
 
-from geistmed.checkpoints.parts import check_whole
 from geistmed.claims import claim_folder
 from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError, check_format_version
 from geistmed.finetuning.learner import Learner, Run, Trained
 from geistmed.finetuning.runner import Outcome
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
+from geistmed.hub.parts import check_whole
 from geistmed.outputs import remove_files, staged_file, writing
 from geistmed.processes import process_rank
 from geistmed.training.checkpoints import (

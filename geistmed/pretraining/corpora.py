@@ -15,7 +15,7 @@ from geistmed.data.corpora import keyed_texts
 from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_files, source_name
 from geistmed.errors import GeistmedError
-from geistmed.evaluation.exposure import Register
+from geistmed.inference.evaluation.exposure import Register
 from geistmed.pretraining.cache import Cache, digest
 from geistmed.pretraining.mixing import CachedRows, Rows, StreamedRows
 from geistmed.pretraining.survey import Survey, survey

@@ -7,9 +7,9 @@ from typing import Any
 import transformers
 
 from geistmed.cards.history import History
-from geistmed.checkpoints.locate import Located
-from geistmed.checkpoints.models import load_config, load_model, saved_head
 from geistmed.errors import GeistmedError
+from geistmed.hub.locate import Located
+from geistmed.hub.models import load_config, load_model, saved_head
 
 log = logging.getLogger(__name__)
 

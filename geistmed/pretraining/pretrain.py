@@ -10,15 +10,15 @@ from typing import Any
 from transformers import set_seed
 
 from geistmed.cards.history import History, Step
-from geistmed.checkpoints.locate import Located, locate
-from geistmed.checkpoints.models import check_length, check_vocabulary, max_tokens
-from geistmed.checkpoints.replacing import staged_model
-from geistmed.checkpoints.saving import save_model
-from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.locations import describe, input_paths
 from geistmed.errors import count_of
-from geistmed.prediction.card_example import add_example
+from geistmed.hub.locate import Located, locate
+from geistmed.hub.models import check_length, check_vocabulary, max_tokens
+from geistmed.hub.replacing import staged_model
+from geistmed.hub.saving import save_model
+from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
+from geistmed.inference.card_example import add_example
 from geistmed.pretraining import recipes
 from geistmed.pretraining.cache import Cache, digest
 from geistmed.pretraining.corpora import Corpus, Part, Prepared, prepare
@@ -26,7 +26,6 @@ from geistmed.pretraining.masked_model import load_masked_model, new_masked_mode
 from geistmed.pretraining.pretrain_job import PretrainJob
 from geistmed.pretraining.settings import PretrainSettings
 from geistmed.processes import holding_signals, process_rank
-from geistmed.runtime.hardware import Hardware
 from geistmed.training.checkpoints import (
     Checkpoints,
     began_with,
@@ -35,6 +34,7 @@ from geistmed.training.checkpoints import (
     remove_checkpoints,
     weights_fingerprint,
 )
+from geistmed.training.hardware import Hardware
 from geistmed.training.job import Schedule
 from geistmed.training.loop import train
 from geistmed.training.lora import add_lora, save_adapter

@@ -13,14 +13,18 @@ from accelerate.utils import gather_object
 from torch import Tensor
 
 from geistmed import progress
-from geistmed.evaluation.perplexity import as_perplexity, loss_on_fixed_masks, rows_in_a_pass
+from geistmed.inference.evaluation.perplexity import (
+    as_perplexity,
+    loss_on_fixed_masks,
+    rows_in_a_pass,
+)
 from geistmed.pretraining.corpora import Prepared
 from geistmed.pretraining.lamb import Lamb
 from geistmed.pretraining.mixing import Row, mix
 from geistmed.pretraining.recipes import Recipe
 from geistmed.processes import process_count, process_rank
-from geistmed.runtime.batches import Batch, model_inputs
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.batches import Batch, model_inputs
+from geistmed.training.hardware import Hardware
 from geistmed.training.job import Job, Schedule, parameter_groups, with_own_rates
 from geistmed.training.masking import Masker, masked_loss
 

@@ -10,12 +10,12 @@ from geistmed.cards.card import read_card, render_card, write_card
 from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import Ancestor, History
 from geistmed.cards.readme import Readme
-from geistmed.checkpoints.locate import Located, locate
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.locations import is_hub_id
 from geistmed.errors import GeistmedError
+from geistmed.hub.locate import Located, locate
+from geistmed.inference.card_example import run_example
 from geistmed.outputs import PathLike
-from geistmed.prediction.card_example import run_example
 from geistmed.publishing.family import link_ancestors, remember
 from geistmed.publishing.hub import check_name
 from geistmed.publishing.licenses import license_id

@@ -4,8 +4,8 @@ from huggingface_hub import Collection, HfApi
 from huggingface_hub.errors import RepositoryNotFoundError
 
 from geistmed.cards.history import Ancestor
-from geistmed.checkpoints.hub_errors import explain_failure
 from geistmed.errors import GeistmedError
+from geistmed.hub.hub_errors import explain_failure
 
 
 def open_collection(title: str, repo_id: str, public: bool) -> Collection:

@@ -4,9 +4,9 @@ from huggingface_hub import HfApi, ModelInfo, get_session
 from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from geistmed.checkpoints.hub_errors import LOG_IN, explain_failure
 from geistmed.data.locations import is_hub_id
 from geistmed.errors import GeistmedError
+from geistmed.hub.hub_errors import LOG_IN, explain_failure
 
 
 def check_name(repo_id: str) -> str:

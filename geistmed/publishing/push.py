@@ -17,12 +17,12 @@ from geistmed.cards.card import render_card, write_card
 from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import Ancestor, History
 from geistmed.cards.privacy import check_publishable
-from geistmed.checkpoints.hub_errors import explain_failure
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.parts import is_weights_or_part, model_files
 from geistmed.errors import GeistmedError
+from geistmed.hub.hub_errors import explain_failure
+from geistmed.hub.locate import locate
+from geistmed.hub.parts import is_weights_or_part, model_files
+from geistmed.inference.card_example import run_example
 from geistmed.outputs import PathLike
-from geistmed.prediction.card_example import run_example
 from geistmed.publishing.card import read_for_publishing
 from geistmed.publishing.collection import gather, open_collection
 from geistmed.publishing.family import remember

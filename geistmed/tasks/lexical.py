@@ -18,8 +18,8 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from scipy import sparse
 
-from geistmed.checkpoints.parts import check_whole
 from geistmed.errors import check_format_version
+from geistmed.hub.parts import check_whole
 from geistmed.tasks.logistic import fit_logistic
 
 LEXICAL = "lexical.safetensors"

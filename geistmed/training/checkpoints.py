@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from geistmed.checkpoints.parts import check_whole
 from geistmed.claims import require_empty
 from geistmed.errors import GeistmedError, check_format_version
+from geistmed.hub.parts import check_whole
 from geistmed.outputs import file_names, level_modes, remove_files, set_aside, staged_file
 from geistmed.training.settings import TrainingSettings
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from geistmed.checkpoints.models import encoder_layers
+from geistmed.hub.models import encoder_layers
 from geistmed.training.forwards import replacing_forward
 
 # Plain attention stores a weight for each query and key, so longer rows keep the fused kernel.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from geistmed.modeling.layers import OwnRate
-from geistmed.runtime.batches import Batch
+from geistmed.training.batches import Batch
 
 
 @dataclass(frozen=True)

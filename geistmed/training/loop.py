@@ -13,16 +13,16 @@ from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, Trainer, TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
-from geistmed.checkpoints.models import encoder_layers, quiet_transformers
 from geistmed.errors import GeistmedError
+from geistmed.hub.models import encoder_layers, quiet_transformers
 from geistmed.modeling.configuration import LongConfig
 from geistmed.modeling.losses import IGNORE
 from geistmed.outputs import write_failure
 from geistmed.processes import holding_signals, process_count, process_rank
-from geistmed.runtime.batches import Batch
-from geistmed.runtime.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
+from geistmed.training.batches import Batch
 from geistmed.training.checkpoints import Checkpoints, remove_checkpoints
 from geistmed.training.cpu_tuning import faster_bf16_layers, keeping_freed_memory
+from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
 from geistmed.training.job import Job, Schedule
 from geistmed.training.recomputation import Recomputation
 from geistmed.training.selective_backprop import skipping_zero_gradients

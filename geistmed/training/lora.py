@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from geistmed.checkpoints.models import encoder_layers
 from geistmed.errors import GeistmedError
+from geistmed.hub.models import encoder_layers
 from geistmed.modeling.attention import SelfAttention
 
 RANK = 16

@@ -11,7 +11,7 @@ from torch import Tensor
 from geistmed.errors import GeistmedError
 from geistmed.modeling.configuration import LongConfig
 from geistmed.modeling.losses import IGNORE, cross_entropy
-from geistmed.runtime.batches import Batch, model_inputs, pad_rows
+from geistmed.training.batches import Batch, model_inputs, pad_rows
 from geistmed.training.boundaries import WordBoundaries
 
 MASKED, REPLACED = 0.8, 0.9  # the 80/10/10 rule, as bounds on one uniform draw

@@ -6,7 +6,7 @@ from typing import Any
 
 from geistmed.errors import GeistmedError
 from geistmed.processes import process_count, process_rank
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.hardware import Hardware
 
 
 def launched_with_fsdp() -> bool:

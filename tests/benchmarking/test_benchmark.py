@@ -12,8 +12,8 @@ from markdown_it import MarkdownIt
 
 import geistmed
 from geistmed import BenchmarkSettings, GeistmedError, benchmark
-from geistmed.benchmarking import ledger
 from geistmed.cards.history import History
+from geistmed.finetuning.benchmarking import ledger
 from geistmed.finetuning.runner import Runner
 from geistmed.training.checkpoints import MARKER, Checkpoints
 from tests.finetuning import toy

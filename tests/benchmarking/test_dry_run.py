@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from geistmed import BenchmarkSettings, Document, benchmark
-from geistmed.benchmarking import cost
+from geistmed.finetuning.benchmarking import cost
 from geistmed.finetuning.splits import Splitter
 from geistmed.tasks.classify import CLASSIFY
 

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from geistmed import Document, Entity, Relation
-from geistmed.benchmarking import scoring
-from geistmed.benchmarking.scoring import ScoredRun, Scorer, paired_difference
-from geistmed.benchmarking.suite import load_suite
+from geistmed.finetuning.benchmarking import scoring
+from geistmed.finetuning.benchmarking.scoring import ScoredRun, Scorer, paired_difference
+from geistmed.finetuning.benchmarking.suite import load_suite
 from geistmed.processes import holding_signals
 from geistmed.tasks.classify import CLASSIFY
 from geistmed.tasks.scores import resample

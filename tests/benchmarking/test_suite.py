@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from geistmed import GeistmedError, SearchSettings
-from geistmed.benchmarking.scoring import Scorer
-from geistmed.benchmarking.suite import load_suite
+from geistmed.finetuning.benchmarking.scoring import Scorer
+from geistmed.finetuning.benchmarking.suite import load_suite
 from tests.finetuning import toy
 
 TASK = '[tasks.a]\ntask = "ner"\ntrain = "train.jsonl"\ntest = "test.jsonl"\n'

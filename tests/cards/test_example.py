@@ -9,8 +9,8 @@ import geistmed
 from geistmed.cards.card import write_card
 from geistmed.cards.history import BenchmarkScore, Example, History
 from geistmed.cards.usage import Usage
-from geistmed.checkpoints.replacing import record_benchmark
-from geistmed.prediction.card_example import add_example
+from geistmed.hub.replacing import record_benchmark
+from geistmed.inference.card_example import add_example
 from geistmed.tasks.ner import EntityTask
 from tests.cards.test_card import AWKWARD, MARKDOWN, card_of, history, step
 from tests.cards.test_snippet import converted, tagger

@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 import geistmed
 from geistmed.cards.history import History
-from geistmed.checkpoints.locate import locate
 from geistmed.cli.publishing import pushing
+from geistmed.hub.locate import locate
 from geistmed.tasks.classify import ClassifyTask
 from tests import tiny
 from tests.cards.stand_in import DROP, READ_TOKEN, WRITE_TOKEN

@@ -9,9 +9,9 @@ import transformers
 import geistmed
 from geistmed.cards.card import write_card
 from geistmed.cards.history import History, Step
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.saving import save_model
-from geistmed.checkpoints.tokenizer import load_tokenizer
+from geistmed.hub.locate import locate
+from geistmed.hub.saving import save_model
+from geistmed.hub.tokenizer import load_tokenizer
 from tests import tiny
 from tests.cards.support import snippet
 

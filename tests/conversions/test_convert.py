@@ -7,7 +7,7 @@ import transformers
 from torch.testing import assert_close
 
 from geistmed import ConvertSettings, ExportSettings, GeistmedError, convert, export
-from geistmed.checkpoints.parts import TASK_STATE
+from geistmed.hub.parts import TASK_STATE
 from geistmed.modeling.configuration import AUTO_CLASSES
 from tests import tiny
 from tests.modeling.models import batch, every_family, sliding_families

@@ -22,8 +22,8 @@ from geistmed import Document, GeistmedError, Predictor
 from geistmed.conversions.onnx import export as exporting
 from geistmed.conversions.onnx.graph import Exported
 from geistmed.conversions.onnx.int8 import quantize
+from geistmed.inference.onnx_backend import open_session
 from geistmed.modeling.farsight import GeistmedFarsightConfig, GeistmedFarsightForMaskedLM
-from geistmed.prediction.onnx_backend import open_session
 from tests import tiny
 from tests.finetuning import toy
 from tests.modeling.models import FAMILIES, batch, build

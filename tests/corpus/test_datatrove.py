@@ -9,7 +9,7 @@ import pytest
 from geistmed.data.reading import read_corpus
 from geistmed.pretraining.pretrain import PretrainSettings, pretrain
 from tests import tiny
-from tests.deidentification.helpers import save_tagger
+from tests.clinical.deidentification.helpers import save_tagger
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "datatrove_clean.py"
 

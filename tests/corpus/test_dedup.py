@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from geistmed.corpus import dedup as command
-from geistmed.corpus import exact
-from geistmed.corpus.dedup import METHODS, DedupSettings, dedup
-from geistmed.corpus.vectors import Vectors
 from geistmed.data.reading import read_corpus
+from geistmed.pretraining.corpus import dedup as command
+from geistmed.pretraining.corpus import exact
+from geistmed.pretraining.corpus.dedup import METHODS, DedupSettings, dedup
+from geistmed.pretraining.corpus.vectors import Vectors
 from tests import tiny
 
 TEXT = st.lists(st.sampled_from(["Herz", "herz,", "Öl", "Milz", "Knie", "12", "a"]), max_size=6)

@@ -16,7 +16,7 @@ from geistmed.data.groups import cells_by_group
 from geistmed.data.locations import Data, as_sources, describe, input_paths, source_name
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError
-from geistmed.evaluation.inspect import InspectSettings, inspect
+from geistmed.inference.evaluation.inspect import InspectSettings, inspect
 from tests.data.samples import ROWS, read, save
 
 TEXTS = [text for text, _ in ROWS]

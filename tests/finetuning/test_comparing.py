@@ -14,9 +14,9 @@ from sklearn.metrics import f1_score
 
 import geistmed
 from geistmed import Document
-from geistmed.evaluation.compare import paired_interval
 from geistmed.finetuning.learners.job import FinetuneJob
 from geistmed.finetuning.splits import Splitter
+from geistmed.inference.evaluation.compare import paired_interval
 from geistmed.tasks.classify import CLASSIFY
 from geistmed.tasks.label_scores import packed
 from geistmed.tasks.multilabel import MULTILABEL

@@ -16,10 +16,10 @@ from sklearn.metrics import f1_score
 
 import geistmed
 from geistmed import DistillSettings, Document, GeistmedError, Predictor
-from geistmed.checkpoints.parts import TASK_STATE
-from geistmed.distilling import copies, lessons
-from geistmed.distilling.job import DistillJob
-from geistmed.distilling.teacher import Teacher
+from geistmed.finetuning.distilling import copies, lessons
+from geistmed.finetuning.distilling.job import DistillJob
+from geistmed.finetuning.distilling.teacher import Teacher
+from geistmed.hub.parts import TASK_STATE
 from tests import tiny
 from tests.finetuning import toy
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geistmed.data.document import Entity
-from geistmed.evaluation.inspect import count_overlapping
+from geistmed.inference.evaluation.inspect import count_overlapping
 from tests import tiny
 from tests.data.samples import ROWS, read, save, table
 

@@ -6,7 +6,7 @@ import transformers
 from peft import PeftModel
 
 from geistmed import plugins
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.hardware import Hardware
 from geistmed.training.lora import add_lora
 from tests import tiny
 from tests.finetuning import toy

@@ -9,9 +9,9 @@ from geistmed.cli import output
 from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.errors import GeistmedError
-from geistmed.prediction import passes
-from geistmed.prediction.predict import PredictSettings, apply_threshold, predict
-from geistmed.prediction.predictor import Predictor
+from geistmed.inference import passes
+from geistmed.inference.predict import PredictSettings, apply_threshold, predict
+from geistmed.inference.predictor import Predictor
 from tests import tiny
 from tests.finetuning import toy
 

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from geistmed.errors import GeistmedError
-from geistmed.evaluation.evaluate import EvaluateSettings, evaluate
 from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.inference.evaluation.evaluate import EvaluateSettings, evaluate
 from tests.finetuning import toy
 
 

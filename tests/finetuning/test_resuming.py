@@ -12,9 +12,9 @@ import pytest
 from geistmed.data.document import Document
 from geistmed.data.writers import jsonl
 from geistmed.errors import GeistmedError
-from geistmed.prediction import passes, resuming
-from geistmed.prediction.predictor import Predictor
-from geistmed.prediction.resuming import Journal
+from geistmed.inference import passes, resuming
+from geistmed.inference.predictor import Predictor
+from geistmed.inference.resuming import Journal
 from tests import tiny
 
 TEXTS = [f"Quandel{n} Die Lunge " + "ist gut " * (n * 7 % 23) + "Knie" for n in range(40)]

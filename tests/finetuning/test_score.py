@@ -8,7 +8,7 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from geistmed import CompareSettings, GeistmedError, compare
 from geistmed.data.reading import read_documents
-from geistmed.evaluation.score import ScoreSettings, score
+from geistmed.inference.evaluation.score import ScoreSettings, score
 from tests import tiny
 from tests.tiny import write_jsonl
 

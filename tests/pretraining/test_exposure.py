@@ -12,7 +12,7 @@ import transformers
 import geistmed
 from geistmed import Document, EvaluateSettings, PretrainSettings
 from geistmed.cards.history import DataRecord, History, Step
-from geistmed.evaluation import exposure
+from geistmed.inference.evaluation import exposure
 from geistmed.training.masking import Masker
 from tests import tiny
 from tests.finetuning import toy

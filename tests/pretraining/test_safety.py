@@ -14,9 +14,9 @@ from torch.testing import assert_close
 
 from geistmed import GeistmedError, PretrainSettings, pretrain
 from geistmed.pretraining.pretrain_job import PretrainJob
-from geistmed.runtime.hardware import Hardware
 from geistmed.training import supervisor
 from geistmed.training.checkpoints import BEGUN, MARKER
+from geistmed.training.hardware import Hardware
 from tests import tiny
 
 

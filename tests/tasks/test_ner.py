@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
 
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.document import Document, Entity
 from geistmed.data.reading import read_documents
 from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
+from geistmed.hub.locate import locate
+from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.ner import NER
 from geistmed.tasks.tags import best_path, split_tag

@@ -9,9 +9,9 @@ from tokenizers import normalizers
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from geistmed import GeistmedError
+from geistmed.pretraining.tokenization import meter
+from geistmed.pretraining.tokenization.fertility import FertilitySettings, fertility
 from geistmed.tasks.encoding import PlainTokenizer
-from geistmed.tokenization import meter
-from geistmed.tokenization.fertility import FertilitySettings, fertility
 from tests import tiny
 
 TEXTS = [tiny.text(1 + seed % 7, seed) for seed in range(60)] + ["", "☃ 5 µg\n\n(ok)."]

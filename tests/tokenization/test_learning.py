@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
 
-from geistmed.tokenization import counts
-from geistmed.tokenization.counts import count_words
-from geistmed.tokenization.merges import find_merges
-from geistmed.tokenization.vocabulary import add_pieces
+from geistmed.pretraining.tokenization import counts
+from geistmed.pretraining.tokenization.counts import count_words
+from geistmed.pretraining.tokenization.merges import find_merges
+from geistmed.pretraining.tokenization.vocabulary import add_pieces
 from tests import tiny
 
 BACKENDS = {kind: tiny.tokenizer(kind).backend_tokenizer for kind in ("wordpiece", "bpe")}

@@ -12,15 +12,15 @@ import transformers
 from safetensors.torch import load_file
 
 import geistmed
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.data.reading import read_corpus
+from geistmed.hub.locate import locate
+from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.pretraining.pretrain import PretrainSettings, pretrain
-from geistmed.tokenization import learning
-from geistmed.tokenization.counts import count_words
-from geistmed.tokenization.extend import ExtendTokenizerSettings, extend_tokenizer
-from geistmed.tokenization.fertility import FertilitySettings, fertility
-from geistmed.tokenization.train import TrainTokenizerSettings, train_tokenizer
+from geistmed.pretraining.tokenization import learning
+from geistmed.pretraining.tokenization.counts import count_words
+from geistmed.pretraining.tokenization.extend import ExtendTokenizerSettings, extend_tokenizer
+from geistmed.pretraining.tokenization.fertility import FertilitySettings, fertility
+from geistmed.pretraining.tokenization.train import TrainTokenizerSettings, train_tokenizer
 from tests import tiny
 
 # Model-written.

@@ -8,7 +8,7 @@ from geistmed import GeistmedError
 from geistmed.finetuning.learners.encoder import EncoderLearner
 from geistmed.finetuning.learners.job import FinetuneJob
 from geistmed.pretraining.pretrain_job import PretrainJob
-from geistmed.runtime.hardware import explain_out_of_memory
+from geistmed.training.hardware import explain_out_of_memory
 from tests import tiny
 from tests.finetuning import toy
 
@@ -63,7 +63,7 @@ def test_pretraining_resumes_after_its_last_step(bert, tmp_path, monkeypatch):
 
     unbroken = pretrain("unbroken")
     with monkeypatch.context() as patch:
-        patch.setattr("geistmed.checkpoints.saving.write_card", fail)
+        patch.setattr("geistmed.hub.saving.write_card", fail)
         with pytest.raises(GeistmedError, match="No space"):
             pretrain("out")
     monkeypatch.setattr(PretrainJob, "loss", never)

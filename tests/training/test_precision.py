@@ -7,8 +7,8 @@ import torch
 import geistmed
 from geistmed.errors import GeistmedError
 from geistmed.modeling.layers import Dense
-from geistmed.runtime import hardware
-from geistmed.runtime.hardware import MIN_BF16_WIDTH, Hardware
+from geistmed.training import hardware
+from geistmed.training.hardware import MIN_BF16_WIDTH, Hardware
 from tests import tiny
 from tests.finetuning import toy
 
@@ -46,7 +46,7 @@ def test_the_precision_follows_the_processor_and_the_model_unless_given(
 ):
     processor(monkeypatch, has_bf16)
     # The card's example is no part of the training, and runs as a reader of the card would run it.
-    monkeypatch.setattr("geistmed.prediction.card_example.run_example", lambda *_: None)
+    monkeypatch.setattr("geistmed.inference.card_example.run_example", lambda *_: None)
     model, out = toy.long_source(tmp_path, hidden_size=width), tmp_path / "out"
     types.clear()
     if command == "finetune":

@@ -25,9 +25,9 @@ from geistmed.data.locations import Data, describe, input_paths
 from geistmed.data.readers import inception
 from geistmed.data.reading import ReadSettings, read_corpus, read_documents
 from geistmed.errors import GeistmedError
+from geistmed.inference.resuming import Journal, model_digest
+from geistmed.inference.screening import ScreenedDocuments, Skip
 from geistmed.outputs import PathLike
-from geistmed.prediction.resuming import Journal, model_digest
-from geistmed.prediction.screening import ScreenedDocuments, Skip
 
 log = logging.getLogger(__name__)
 

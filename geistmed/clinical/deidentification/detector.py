@@ -9,8 +9,6 @@ from typing import Any
 
 from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
-from geistmed.checkpoints import ready
-from geistmed.checkpoints.locate import Located, locate
 from geistmed.clinical.deidentification.findings import DOUBT, Finding, common_label, in_original
 from geistmed.clinical.deidentification.names import is_common_noun
 from geistmed.clinical.deidentification.patterns import (
@@ -23,8 +21,10 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.names import first_names
 from geistmed.data.view import Page, View
 from geistmed.errors import GeistmedError
+from geistmed.hub import ready
+from geistmed.hub.locate import Located, locate
+from geistmed.inference.predictor import Predictor, task_of
 from geistmed.outputs import PathLike
-from geistmed.prediction.predictor import Predictor, task_of
 
 SURE_PROBABILITY = 0.9  # from which a surrogate may replace a word
 DOUBTED_SHARE = 0.1  # of the threshold, from which a word that stays is close to it

@@ -10,11 +10,11 @@ from geistmed.clinical.deidentification.dates import MONTHS, WrittenDate
 from geistmed.clinical.deidentification.headings import label_of_heading
 from geistmed.clinical.deidentification.names import refuse_garbled
 from geistmed.clinical.deidentification.phrases import Identifiers, phrase_key
-from geistmed.corpus.rules import STOP_WORDS
 from geistmed.data.groups import cells_by_group
 from geistmed.data.locations import Data, describe
 from geistmed.data.view import WORD, View
 from geistmed.errors import GeistmedError, listed
+from geistmed.pretraining.corpus.rules import STOP_WORDS
 
 Value = tuple[str, str]  # a label, and what is searched for
 

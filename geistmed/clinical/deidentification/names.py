@@ -6,9 +6,9 @@ from functools import cache
 
 from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.ready_models.word_lists import word_list
-from geistmed.corpus.rules import STOP_WORDS
 from geistmed.data.view import WORD, View, spelling_key
 from geistmed.errors import GeistmedError
+from geistmed.pretraining.corpus.rules import STOP_WORDS
 
 PARTICLES = frozenset(
     "von vom van de del della di da du dos le la zu zur zum ter ten der den al el bin ibn".split()  # noqa: SIM905

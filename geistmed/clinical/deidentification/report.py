@@ -8,7 +8,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from geistmed.checkpoints.parts import file_digest
 from geistmed.clinical.deidentification.anonymizer import Anonymized
 from geistmed.clinical.deidentification.detector import Detector
 from geistmed.clinical.deidentification.findings import Finding
@@ -16,8 +15,9 @@ from geistmed.clinical.deidentification.leaks import Leaks
 from geistmed.data.document import Entity
 from geistmed.data.locations import describe, source_files
 from geistmed.data.writers.spool import Spool
-from geistmed.evaluation.report.frame import write_page
-from geistmed.evaluation.report.marking import Piece, passage
+from geistmed.hub.parts import file_digest
+from geistmed.inference.evaluation.report.frame import write_page
+from geistmed.inference.evaluation.report.marking import Piece, passage
 
 if TYPE_CHECKING:
     from geistmed.clinical.deidentification.anonymize import AnonymizeSettings

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from geistmed.claims import claim_file, claim_folder, is_empty
 from geistmed.clinical.deidentification.anonymizer import Anonymized
-from geistmed.corpus.sheets import CSV, staged_sheet
 from geistmed.data.corpora import JSON_LINES
 from geistmed.data.document import Document, Entity
 from geistmed.data.layout.columns import fold
 from geistmed.data.writers.names import with_files
 from geistmed.errors import GeistmedError, listed
-from geistmed.evaluation.report.page import claim_report
+from geistmed.inference.evaluation.report.page import claim_report
 from geistmed.outputs import staged_file, staged_folder
+from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
 
 if TYPE_CHECKING:
     from geistmed.clinical.deidentification.anonymize import AnonymizeSettings

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from geistmed import progress
-from geistmed.checkpoints.locate import locate
 from geistmed.claims import claim_file, claim_folder, claiming
 from geistmed.clinical.extraction.letter import Letter
 from geistmed.clinical.extraction.mending import confirmed, mended
@@ -31,11 +30,12 @@ from geistmed.data.view import Page
 from geistmed.data.writers.delimited import Sheet
 from geistmed.data.writers.excel import write_workbook
 from geistmed.errors import GeistmedError, listed
+from geistmed.hub.locate import locate
+from geistmed.inference.predict import InferenceSettings
+from geistmed.inference.predictor import task_of
+from geistmed.inference.resuming import Journal, model_digest
+from geistmed.inference.screening import ScreenedDocuments, Skip
 from geistmed.outputs import PathLike, staged_file, staged_folder
-from geistmed.prediction.predict import InferenceSettings
-from geistmed.prediction.predictor import task_of
-from geistmed.prediction.resuming import Journal, model_digest
-from geistmed.prediction.screening import ScreenedDocuments, Skip
 from geistmed.tasks.spans import least_span_score
 from geistmed.tasks.task import Task
 

@@ -23,8 +23,8 @@ from geistmed.data.locations import Data, as_sources, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError, listed, require_positive
+from geistmed.inference.screening import ScreenedDocuments
 from geistmed.outputs import PathLike
-from geistmed.prediction.screening import ScreenedDocuments
 
 log = logging.getLogger(__name__)
 

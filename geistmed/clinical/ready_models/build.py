@@ -15,9 +15,6 @@ from typing import Any
 
 from geistmed import progress
 from geistmed.cards.history import History
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.parts import TASK_STATE
-from geistmed.checkpoints.ready import assembled, cached
 from geistmed.claims import claim_folder, claiming
 from geistmed.clinical.ready_models.filling import refill
 from geistmed.clinical.ready_models.findings import vary_findings
@@ -27,6 +24,9 @@ from geistmed.data.formats import Annotation, ReadSettings
 from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError, count_of, listed
+from geistmed.hub.locate import locate
+from geistmed.hub.parts import TASK_STATE
+from geistmed.hub.ready import assembled, cached
 from geistmed.outputs import PathLike, staged_file
 
 log = logging.getLogger(__name__)
@@ -181,8 +181,8 @@ def _starting_point(
     settings: BuildSettings, recipe: Recipe
 ) -> Iterator[tuple[PathLike, dict[str, Any]]]:
     """Yields the model to fine-tune, and the settings that suit it."""
-    from geistmed.checkpoints.models import load_config
-    from geistmed.checkpoints.narrow import save_narrow_encoder
+    from geistmed.hub.models import load_config
+    from geistmed.hub.narrow import save_narrow_encoder
 
     source = locate(settings.source)
     if recipe.narrow and settings.layers is None:

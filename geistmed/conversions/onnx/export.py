@@ -14,12 +14,6 @@ from geistmed import progress
 from geistmed.cards.card import write_card
 from geistmed.cards.history import History, Step
 from geistmed.cards.privacy import forget_paths
-from geistmed.checkpoints.kinds import write_plain_config
-from geistmed.checkpoints.locate import Located
-from geistmed.checkpoints.models import load_config, load_model, max_tokens, saved_head, task_for
-from geistmed.checkpoints.parts import GRAPH, GRAPH_DATA, ONNX, copy_task_files
-from geistmed.checkpoints.replacing import staged_model
-from geistmed.checkpoints.tokenizer import load_tokenizer
 from geistmed.conversions.compare import TOLERANCE
 from geistmed.conversions.onnx.graph import save_graph, trace
 from geistmed.conversions.onnx.int8 import quantize
@@ -28,12 +22,18 @@ from geistmed.conversions.settings import ExportResult, ExportSettings
 from geistmed.data.document import Document
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
-from geistmed.prediction.onnx_backend import open_session
-from geistmed.prediction.predictor import Predictor
-from geistmed.prediction.torch_backend import find_task
-from geistmed.runtime.batches import Batch, model_inputs
+from geistmed.hub.kinds import write_plain_config
+from geistmed.hub.locate import Located
+from geistmed.hub.models import load_config, load_model, max_tokens, saved_head, task_for
+from geistmed.hub.parts import GRAPH, GRAPH_DATA, ONNX, copy_task_files
+from geistmed.hub.replacing import staged_model
+from geistmed.hub.tokenizer import load_tokenizer
+from geistmed.inference.onnx_backend import open_session
+from geistmed.inference.predictor import Predictor
+from geistmed.inference.torch_backend import find_task
 from geistmed.tasks.scores import Counts
 from geistmed.tasks.task import Task
+from geistmed.training.batches import Batch, model_inputs
 
 log = logging.getLogger(__name__)
 

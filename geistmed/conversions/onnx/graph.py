@@ -13,12 +13,12 @@ import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
-from geistmed.checkpoints.parts import GRAPH, GRAPH_DATA
 from geistmed.conversions.onnx.far_loop import TRANSLATIONS
 from geistmed.conversions.onnx.farsight import FarsightLayout
 from geistmed.conversions.onnx.layout import Layout
 from geistmed.conversions.onnx.sliding import LongformerLayout, NystromformerLayout
 from geistmed.errors import GeistmedError
+from geistmed.hub.parts import GRAPH, GRAPH_DATA
 from geistmed.modeling.attention import SelfAttention
 from geistmed.modeling.configuration import LongConfig
 

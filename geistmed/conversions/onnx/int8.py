@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxruntime.quantization import quantize_dynamic
 
-from geistmed.checkpoints.parts import GRAPH, GRAPH_DATA
+from geistmed.hub.parts import GRAPH, GRAPH_DATA
 
 
 def quantize(graph: Any, folder: Path) -> None:

@@ -10,7 +10,6 @@ import torch
 from scipy.special import expit
 
 from geistmed import progress
-from geistmed.checkpoints.models import load_config
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError, count_of
 from geistmed.finetuning.labelled import Splits
@@ -20,7 +19,8 @@ from geistmed.finetuning.learners.encoder import EncoderLearner
 from geistmed.finetuning.learners.heads import Head, output_layer
 from geistmed.finetuning.learners.label_attention import TokenVectors, attended, fit_head, log_odds
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
-from geistmed.prediction.inference import compute_logits
+from geistmed.hub.models import load_config
+from geistmed.inference.inference import compute_logits
 from geistmed.processes import process_count, stop_if_signalled
 from geistmed.tasks.coding import CodingTask, blend_terms, blended
 from geistmed.tasks.encoding import join_windows

@@ -9,22 +9,22 @@ from torch import Tensor
 from transformers import set_seed
 
 from geistmed.cards.history import History
-from geistmed.checkpoints.locate import locate
-from geistmed.checkpoints.models import check_length, check_vocabulary
-from geistmed.checkpoints.page import show_the_page
-from geistmed.checkpoints.saving import save_model
-from geistmed.checkpoints.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.labelled import Splits
 from geistmed.finetuning.learner import Learner, Trained
 from geistmed.finetuning.learners.heads import Head
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
-from geistmed.prediction.inference import Computed, compute_together, tune_and_decode
-from geistmed.runtime.hardware import Hardware
+from geistmed.hub.locate import locate
+from geistmed.hub.models import check_length, check_vocabulary
+from geistmed.hub.page import show_the_page
+from geistmed.hub.saving import save_model
+from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
+from geistmed.inference.inference import Computed, compute_together, tune_and_decode
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.task import Task
 from geistmed.training.checkpoints import weights_fingerprint
+from geistmed.training.hardware import Hardware
 from geistmed.training.sharding import launched_with_fsdp
 
 

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from geistmed.checkpoints.locate import Located
-from geistmed.checkpoints.models import (
+from geistmed.data.document import Document
+from geistmed.hub.locate import Located
+from geistmed.hub.models import (
     drop_task_settings,
     keep_first_layers,
     load_config,
     load_model,
     saved_head,
 )
-from geistmed.data.document import Document
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)

@@ -15,11 +15,11 @@ from torch import Tensor
 from geistmed.finetuning.learner import Run
 from geistmed.finetuning.learners.encoder import trained_weights
 from geistmed.finetuning.learners.rows import FixedRows, Row
-from geistmed.prediction.inference import compute_together, tune_and_decode, window_inputs
-from geistmed.runtime.batches import Batch
-from geistmed.runtime.hardware import Hardware
+from geistmed.inference.inference import compute_together, tune_and_decode, window_inputs
 from geistmed.tasks.encoding import DocumentEncoder, Encoded
 from geistmed.tasks.task import IGNORE, Task
+from geistmed.training.batches import Batch
+from geistmed.training.hardware import Hardware
 from geistmed.training.job import Job, Schedule, parameter_groups, with_own_rates
 from geistmed.training.selective_backprop import sample_rows
 

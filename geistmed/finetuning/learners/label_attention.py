@@ -16,7 +16,7 @@ from geistmed.errors import DivergedError
 from geistmed.finetuning.settings import Hyperparameters
 from geistmed.outputs import writing
 from geistmed.processes import stop_if_signalled
-from geistmed.runtime.hardware import Hardware
+from geistmed.training.hardware import Hardware
 from geistmed.training.job import Schedule
 from geistmed.training.loop import rate_factor
 

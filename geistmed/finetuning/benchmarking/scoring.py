@@ -1,0 +1,150 @@
+"""Scoring a run so that it can be compared with any other, without keeping its predictions.
+
+Every run on a test set is scored on the same bootstrap samples of its documents. Those scores hold
+no text and no label, and are all that a paired difference needs.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import stdtrit
+
+from geistmed import plugins
+from geistmed.data.document import Document
+from geistmed.errors import GeistmedError, listed
+from geistmed.finetuning.benchmarking.suite import SuiteTask
+from geistmed.inference.evaluation.compare import sampling_units
+from geistmed.inference.evaluation.labelled_set import LabelledSet
+from geistmed.inference.evaluation.metrics import OFFICIAL_METRICS, check_metric, measure, tally
+from geistmed.processes import stop_if_signalled
+from geistmed.tasks.scores import CONFIDENCE, resample
+from geistmed.tasks.task import averages
+
+# A score that no tally gives is computed anew for each sample, so it gets fewer of them.
+SLOW_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """What is kept of one model's run on one task with one seed.
+
+    Attributes:
+        scores: The scores of the whole test set.
+        resampled: The table's metric on each bootstrap sample, or None where it is undefined.
+        seconds: The time that the training took.
+        warnings: Reasons not to believe the scores.
+    """
+
+    scores: dict[str, float]
+    resampled: list[float | None]
+    seconds: float
+    warnings: list[str]
+
+
+class Scorer:
+    """A task's test set, with the metric that the suite asks for.
+
+    Attributes:
+        key: The key of the task's scores that the table shows.
+        name: The name of that metric in the results.
+        units: For each document, the number of what is resampled: its patient, or itself.
+    """
+
+    def __init__(self, suite_task: SuiteTask) -> None:
+        settings, wanted = suite_task.settings, suite_task.metric
+        assert settings.test is not None
+        self.task = plugins.load("tasks", settings.task)
+        self.official = wanted if wanted in OFFICIAL_METRICS else None
+        check_metric(self.official, self.task)
+        self.key = OFFICIAL_METRICS[self.official] if self.official else wanted or self.task.metric
+        self.name = f"{self.official}_{self.key}" if self.official else self.key
+        self.gold = LabelledSet.read(settings.test, settings, self.task)
+        self.units = sampling_units(self.gold.documents, settings.group_column)
+        self.unit_count = int(self.units.max()) + 1
+        if asked := [key for key in (self.key, *suite_task.columns) if key != self.task.metric]:
+            self._check_keys(asked)
+
+    def _check_keys(self, keys: Sequence[str]) -> None:
+        """Score the gold documents against themselves, to learn which scores there will be."""
+        documents = self.gold.documents
+        labels = [self.task.labels_of(document) for document in documents]
+        any_label = next((label for names in labels for label in names), "")
+        perfect = [
+            replace(document, scores={any_label: 0.0} | dict.fromkeys(names, 1.0))
+            for document, names in zip(documents, labels, strict=True)
+        ]
+        # This stands in for a model, whose word probabilities it lacks.
+        official = None if self.official == "medbert" else self.official
+        scores = measure(self.gold, LabelledSet(perfect), self.task, official, final=False)
+        known = {*averages(scores), *(["token_auroc"] if self.official == "medbert" else [])}
+        if unknown := [key for key in keys if key not in known]:
+            raise GeistmedError(
+                f"the test data gives no score '{unknown[0]}'. Choose among: "
+                f"{listed([*known, *self.task.official_metrics], most=50)}."
+            )
+
+    @property
+    def fingerprint(self) -> str:
+        """Identifies the bootstrap samples. Only runs that met the same ones can be paired."""
+        first_sample = next(resample(self.unit_count))[self.units, 0]
+        return hashlib.sha256(first_sample.astype("<i8").tobytes()).hexdigest()[:16]
+
+    def score(self, predicted: list[Document], seconds: float, warnings: list[str]) -> ScoredRun:
+        labelled = LabelledSet(predicted)
+        scores = averages(measure(self.gold, labelled, self.task, self.official, final=False))
+        if self.key not in scores:
+            raise GeistmedError(f"The model's predictions give no score '{self.key}'.")
+        values = self._resample(labelled, scores[self.key])
+        resampled = [round(value, 6) if math.isfinite(value) else None for value in values]
+        return ScoredRun(scores, resampled, seconds, warnings)
+
+    def _resample(self, predicted: LabelledSet, score: float) -> list[float]:
+        counted = tally(self.gold, predicted, self.task, self.official)
+        samples = (weights[self.units] for weights in resample(self.unit_count))
+        overall, _ = counted.figures(np.ones((len(self.units), 1), dtype=np.float32))
+        if self.key in overall and math.isclose(overall[self.key][0], score):
+            figures = [counted.figures(weights)[0][self.key] for weights in samples]
+            return np.concatenate(figures).tolist()
+        values: list[float] = []
+        for times_drawn in (column for weights in samples for column in weights.T):
+            stop_if_signalled()
+            drawn = np.repeat(np.arange(len(self.units)), times_drawn.astype(int)).tolist()
+            sample = self.gold.in_order(drawn), predicted.in_order(drawn)
+            scores = measure(*sample, self.task, self.official, final=False)
+            values.append(scores.get(self.key, math.nan))
+            if len(values) == SLOW_RESAMPLES:
+                break
+        return values
+
+
+def _margin(variance: float, count: int) -> float:
+    """Return half the interval of a mean of `count` values that has this variance."""
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
+
+
+def paired_difference(
+    pairs: Sequence[tuple[ScoredRun, ScoredRun]], key: str, units: int
+) -> tuple[float, list[float] | None]:
+    """Return by how much the first run of each seed's pair beats the second, and its interval.
+
+    The mean difference has two sources of noise. Its variance over the documents comes from the
+    bootstrap, and that over the seeds from their differences. Each gives a Student's margin, and
+    the two add up in quadrature. With three seeds, Welch's test or a bootstrap over the seeds would
+    show false differences too often.
+    """
+    by_seed = np.array([run.scores[key] - reference.scores[key] for run, reference in pairs])
+    mean, seeds = float(by_seed.mean()), len(pairs)
+    count = min(len(run.resampled) for pair in pairs for run in pair)
+    samples = np.array([[run.resampled[:count] for run in pair] for pair in pairs], dtype=float)
+    by_sample = (samples[:, 0] - samples[:, 1]).mean(0)  # NaN where a score is undefined
+    by_sample = by_sample[np.isfinite(by_sample)]
+    if units < 2 or len(by_sample) < 2:
+        return mean, None
+    # A bootstrap's variance is too small by (n - 1) / n.
+    margin = _margin(by_sample.var(ddof=1) * units / (units - 1), units)
+    if seeds > 1:
+        margin = math.hypot(margin, _margin(by_seed.var(ddof=1) / seeds, seeds))
+    return mean, [max(mean - margin, -1.0), min(mean + margin, 1.0)]

@@ -1,0 +1,106 @@
+"""Opening a teacher, and making a student from it."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from pkgutil import resolve_name
+from typing import Any
+
+from geistmed.data.document import Document
+from geistmed.errors import GeistmedError
+from geistmed.finetuning.learners.loop import LoopLearner
+from geistmed.hub.locate import locate
+from geistmed.hub.models import (
+    check_length,
+    check_vocabulary,
+    keep_first_layers,
+    load_config,
+    load_model,
+    max_tokens,
+)
+from geistmed.hub.narrow import narrow_network
+from geistmed.hub.tokenizer import load_tokenizer
+from geistmed.inference.backend import trained_length
+from geistmed.inference.inference import compute_logits
+from geistmed.inference.passes import Logits
+from geistmed.inference.torch_backend import find_task
+from geistmed.outputs import PathLike
+from geistmed.tasks.encoding import DocumentEncoder
+from geistmed.training.checkpoints import weights_fingerprint
+from geistmed.training.hardware import Hardware
+
+LAYER_SHARE = 1 / 3
+
+
+class Teacher:
+    """A fine-tuned model, with all that its student takes over.
+
+    Attributes:
+        encoder: Turns a document into windows, by default of the length that it was trained on.
+        hardware: The device, in the fastest precision for this model.
+        class_ids: The index of each of its outputs, by name.
+    """
+
+    def __init__(self, model: PathLike, hardware: Hardware, max_length: int | None) -> None:
+        self.located = located = locate(model)
+        self.config = load_config(located)
+        task = find_task(self.config, located.name)
+        if not issubclass(resolve_name(task.learner), LoopLearner):
+            raise GeistmedError(
+                f"{located.name} cannot be distilled, because its task {task.name} does not train "
+                "the encoder. For a smaller model, train it anew with `finetune --layers`."
+            )
+        self.task = task.opened(located.folder)
+        self.class_ids = {name: index for index, name in self.config.id2label.items()}
+        self.tokenizer = load_tokenizer(located)
+
+        network = self.load()
+        check_vocabulary(network, self.tokenizer)
+        self.fingerprint = weights_fingerprint(network)
+        self.hardware = hardware.fastest_for(network)
+        length = check_length(network, max_length or trained_length(located, max_tokens(network)))
+        self.encoder = DocumentEncoder(self.tokenizer, length)
+
+    def student_layers(self, wanted: int | None) -> int:
+        """Return the number of layers for a student, which must be less than the teacher's."""
+        present = self.config.num_hidden_layers
+        layers = wanted or max(round(present * LAYER_SHARE), 1)
+        if layers >= present:
+            remedy = f"Give --layers {present - 1} or less." if present > 1 else "Use it as it is."
+            raise GeistmedError(
+                f"A student needs fewer layers than the {present} of {self.located.name}. {remedy}"
+            )
+        return layers
+
+    def load(self) -> Any:
+        """Load the teacher's network. It is not kept, so it takes no memory during training."""
+        return self._network(copy.deepcopy(self.config))
+
+    def new_student(self, layers: int) -> Any:
+        """Load the teacher's embeddings, its first layers and its head."""
+        config = copy.deepcopy(self.config)
+        keep_first_layers(config, layers)
+        if hasattr(config, "attention_probs_dropout_prob"):
+            config.attention_probs_dropout_prob = 0.0  # it would rule out the fused kernel
+        student = self._network(config)
+        # The teacher's word vectors serve as they are, and updating all their rows costs time.
+        student.get_input_embeddings().requires_grad_(False)
+        return student
+
+    def new_narrow_student(self, width: int, layers: int) -> Any:
+        """Make an untrained narrow network on the teacher's word vectors."""
+        assert self.task.auto_class is not None
+        length = self.encoder.max_length
+        return narrow_network(self.load(), self.task.auto_class, width, layers, length)
+
+    def _network(self, config: Any) -> Any:
+        assert self.task.auto_class is not None
+        network, fresh = load_model(self.located, config, self.task.auto_class)
+        if fresh:
+            raise GeistmedError(
+                f"{self.located.name} lacks the weights of its head ({min(fresh)})."
+            )
+        return network
+
+    def outputs(self, network: Any, documents: Iterable[Document]) -> Iterator[Logits]:
+        """Run the teacher's or a student's network over documents, as `predict` would."""
+        return compute_logits(network, self.encoder, map(self.encoder, documents), self.hardware)

@@ -1,0 +1,53 @@
+"""What runs a model for a `Predictor`. Windows and decoding are the same for all."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from geistmed.cards.history import FILE_NAME, History
+from geistmed.data.document import Document
+from geistmed.errors import GeistmedError
+from geistmed.hub.locate import Located
+from geistmed.inference.passes import Logits
+from geistmed.tasks.encoding import Encoded, without_tokens
+
+
+@dataclass(frozen=True)
+class BackendOptions:
+    """Where a model runs, and in which windows it reads."""
+
+    device: str
+    precision: str
+    max_length: int | None
+    truncate: bool
+
+    def require_plain_cpu(self, located: Located) -> None:
+        if self.device.lower() not in ("auto", "cpu") or self.precision.lower() not in (
+            "auto",
+            "fp32",
+        ):
+            raise GeistmedError(
+                f"{located.name} runs on the CPU, in the precision that it was stored in. "
+                "Omit --device and --precision."
+            )
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Encodes documents, and computes the outputs of their windows."""
+
+    encode: Callable[[Document], Encoded]
+    compute: Callable[[Iterable[Encoded]], Iterator[Logits]]
+
+
+def without_network(located: Located, options: BackendOptions) -> Backend:
+    """Return the back end for a task that computes its predictions from the text by itself."""
+    options.require_plain_cpu(located)
+    if options.max_length or options.truncate:
+        raise GeistmedError("This model reads every text whole. Omit --max-length and --truncate.")
+    return Backend(without_tokens, lambda documents: ((encoded, []) for encoded in documents))
+
+
+def trained_length(located: Located, limit: int) -> int:
+    """Return the length of the windows that a model reads by default."""
+    has_history = (located.folder / FILE_NAME).exists()
+    return History.read(located.folder).trained_length(limit) if has_history else limit

@@ -1,0 +1,252 @@
+"""`inspect`: what a source holds, as the other commands will read it."""
+
+import hashlib
+import json
+import math
+import re
+from array import array
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from geistmed import plugins
+from geistmed.claims import claiming
+from geistmed.data.checks import any_labels
+from geistmed.data.document import Document, Entity
+from geistmed.data.formats import WriteSettings
+from geistmed.data.locations import Data, describe, input_paths
+from geistmed.data.reading import ReadSettings, read_documents
+from geistmed.data.words import cuts_a_word
+from geistmed.data.writing import Output
+from geistmed.errors import GeistmedError
+from geistmed.outputs import PathLike
+from geistmed.progress import track
+
+BERT_TOKENS = 512
+EXAMPLES = 3
+EXCERPT = 300  # the characters of an example that are shown
+
+# deepset/gbert-base on GraSCCo's letters (Modersohn et al. 2022), punctuation counted as words.
+TOKENS_PER_WORD = 1.5
+_WORD = re.compile(r"[^\W_]+|\S")
+
+
+@dataclass(frozen=True)
+class InspectSettings(ReadSettings, WriteSettings):
+    """What `inspect` reads and writes. The fields of `ReadSettings` and `WriteSettings` apply too.
+
+    Args:
+        data: A path, several paths, or data in memory.
+        task: A task, such as "ner", whose labels every document must have.
+        out: Where to write the documents, in the format of its ending or of `out_format`.
+        tokenizer: A model or a tokenizer that counts the tokens. Without it they are estimated.
+
+    Example:
+        >>> InspectSettings("reports.csv", task="classify", text_column="Befund")
+    """
+
+    data: Data
+    task: str | None = None
+    out: PathLike | None = None
+    tokenizer: PathLike | None = None
+
+
+@dataclass(frozen=True)
+class InspectResult:
+    """What `inspect` has counted.
+
+    Attributes:
+        documents: The number of documents.
+        labels: How often each label occurs, the most frequent first.
+        unlabelled: The number of documents without a label.
+        empty: The number of documents without a text.
+        characters: The `min`, `median`, `p95`, `max` and `total` of the documents' lengths.
+        tokens: The same in tokens, including the special ones.
+        tokenizer: The tokenizer that counted, or None for an estimate.
+        share_past_512: The share of documents that have more than 512 tokens.
+        overlapping_spans: The number of spans that share a character with another.
+        spans_inside_words: The number of spans that start or end inside a word.
+        duplicates: The number of documents whose text came before.
+        conflicting_duplicates: The number of those that have other labels than the first.
+        examples: The first three distinct documents, shortened.
+        out: The file or folder that was written.
+        spans_with_gaps: The number of discontinuous spans.
+        attributes: For each attribute, how many spans have each value.
+        relations: How often each label of a relation occurs, the most frequent first.
+
+    Example:
+        >>> inspect(InspectSettings(["Kein Fieber.", "Kein Fieber."])).duplicates
+        1
+    """
+
+    documents: int
+    labels: dict[str, int]
+    unlabelled: int
+    empty: int
+    characters: dict[str, int]
+    tokens: dict[str, int]
+    tokenizer: str | None
+    share_past_512: float
+    overlapping_spans: int
+    spans_inside_words: int
+    duplicates: int
+    conflicting_duplicates: int
+    examples: list[dict[str, object]]
+    out: Path | None
+    spans_with_gaps: int
+    attributes: dict[str, dict[str, int]]
+    relations: dict[str, int]
+
+
+def _estimate_tokens(document: Document) -> int:
+    texts = document.texts
+    words = sum(_WORD.subn("", text)[1] for text in texts)
+    return math.ceil(words * TOKENS_PER_WORD) + len(texts) + 1
+
+
+def _token_counter(name: PathLike) -> Callable[[Document], int]:
+    from geistmed.hub.locate import locate
+    from geistmed.hub.tokenizer import load_tokenizer
+    from geistmed.tasks.encoding import PlainTokenizer
+
+    tokenize = PlainTokenizer(load_tokenizer(locate(name, weights=False)))
+
+    def count(document: Document) -> int:
+        special = tokenize.backend.num_special_tokens_to_add(document.text_pair is not None)
+        return special + sum(len(ids) for ids, _ in tokenize(document.texts))
+
+    return count
+
+
+def count_overlapping(entities: Iterable[Entity]) -> int:
+    """Count the spans that share a character with another."""
+    ordered, furthest_end, count = sorted(entities), 0, 0
+    for index, entity in enumerate(ordered, 1):
+        meets_next = index < len(ordered) and ordered[index].start < entity.end
+        count += entity.start < furthest_end or meets_next
+        furthest_end = max(furthest_end, entity.end)
+    return count
+
+
+def _digest(value: object) -> bytes:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=12).digest()
+
+
+def _spread(lengths: Sequence[int]) -> dict[str, int]:
+    values = np.quantile(lengths, (0, 0.5, 0.95, 1), method="inverted_cdf").tolist()
+    return dict(zip(("min", "median", "p95", "max"), values, strict=True)) | {"total": sum(lengths)}
+
+
+def _excerpt(document: Document) -> dict[str, object]:
+    """Return a document with its texts shortened, and the spans that are still in them."""
+    shown = document.to_dict()
+    for key in shown.keys() & {"text", "text_pair"}:
+        if len(shown[key]) > EXCERPT:
+            shown[key] = shown[key][:EXCERPT] + "…"
+    if "entities" in shown:
+        kept = [place for place, span in enumerate(shown["entities"]) if span["end"] <= EXCERPT]
+        shown["entities"] = [shown["entities"][place] for place in kept]
+        if "relations" in shown:  # they point at places in the list of spans
+            shown["relations"] = [
+                relation | {end: kept.index(relation[end]) for end in ("head", "tail")}
+                for relation in shown["relations"]
+                if relation["head"] in kept and relation["tail"] in kept
+            ]
+    return shown
+
+
+@dataclass
+class _Tally:
+    """The running counts. They take a few bytes for each document, and none of its text."""
+
+    labels: Counter[str] = field(default_factory=Counter)
+    relations: Counter[str] = field(default_factory=Counter)
+    counts: Counter[str] = field(default_factory=Counter)
+    attributes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    characters: "array[int]" = field(default_factory=lambda: array("q"))
+    tokens: "array[int]" = field(default_factory=lambda: array("q"))
+    seen: dict[bytes, int] = field(default_factory=dict)  # by a text's hash, that of its labels
+    examples: list[dict[str, object]] = field(default_factory=list)
+
+    def add(self, document: Document, labels: Sequence[str], tokens: int) -> None:
+        texts, entities = document.texts, document.entities or ()
+        self.labels.update(labels)
+        self.relations.update(relation.label for relation in document.relations)
+        self.characters.append(sum(map(len, texts)))
+        self.tokens.append(tokens)
+        self.counts["unlabelled"] += not labels
+        self.counts["empty"] += not document.text.strip()
+        self.counts["overlapping"] += count_overlapping(entities)
+        for entity in entities:
+            self.counts["inside"] += cuts_a_word(document.text, entity.start, entity.end)
+            self.counts["gaps"] += bool(entity.fragments)
+            for name, value in entity.attributes.items():
+                self.attributes[name][value if isinstance(value, str) else json.dumps(value)] += 1
+        text_hash, labels_hash = _digest(texts), hash((frozenset(labels), frozenset(entities)))
+        if text_hash in self.seen:
+            self.counts["duplicates"] += 1
+            self.counts["conflicting"] += self.seen[text_hash] != labels_hash
+        else:
+            self.seen[text_hash] = labels_hash
+            if len(self.examples) < EXAMPLES:
+                self.examples.append(_excerpt(document))
+
+
+@claiming()
+def inspect(settings: InspectSettings) -> InspectResult:
+    """Count documents, labels, lengths and likely faults, and write the data in any format.
+
+    Args:
+        settings: The data, and optionally a task, a tokenizer and an output.
+
+    Example:
+        >>> rows = [{"text": "Kein Fieber.", "label": "normal"}]
+        >>> inspect(InspectSettings(rows, task="classify")).labels
+        {'normal': 1}
+    """
+    task = plugins.load("tasks", settings.task) if settings.task else None
+    labels_of = task.labels_of if task else any_labels
+    inputs = input_paths(settings.data)
+    if settings.out_format and not settings.out:
+        raise GeistmedError("--out-format needs --out.")
+    output = Output(settings.out, settings, inputs) if settings.out else None
+    if output:
+        output.require(task.field if task else None)
+    documents = read_documents(settings.data, settings, settings.task)
+    count_tokens = _token_counter(settings.tokenizer) if settings.tokenizer else _estimate_tokens
+
+    tally = _Tally()
+
+    def counted() -> Iterator[Document]:
+        for document in track(documents, "Reading"):
+            tally.add(document, labels_of(document), count_tokens(document))
+            yield document
+        if not tally.tokens:
+            raise GeistmedError(f"{describe(settings.data)} holds no documents.")
+
+    if output:
+        output.write(counted())
+    else:
+        deque(counted(), maxlen=0)
+    return InspectResult(
+        documents=len(tally.tokens),
+        labels=dict(sorted(tally.labels.items(), key=lambda item: (-item[1], item[0]))),
+        unlabelled=tally.counts["unlabelled"],
+        empty=tally.counts["empty"],
+        characters=_spread(tally.characters),
+        tokens=_spread(tally.tokens),
+        tokenizer=str(settings.tokenizer) if settings.tokenizer else None,
+        share_past_512=sum(count > BERT_TOKENS for count in tally.tokens) / len(tally.tokens),
+        overlapping_spans=tally.counts["overlapping"],
+        spans_inside_words=tally.counts["inside"],
+        duplicates=tally.counts["duplicates"],
+        conflicting_duplicates=tally.counts["conflicting"],
+        examples=tally.examples,
+        out=output.path if output else None,
+        spans_with_gaps=tally.counts["gaps"],
+        attributes={name: dict(values.most_common()) for name, values in tally.attributes.items()},
+        relations=dict(tally.relations.most_common()),
+    )

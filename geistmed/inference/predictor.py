@@ -1,0 +1,214 @@
+"""A fine-tuned model, ready to predict. Only a torch model's back end imports torch."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any, TypeVar, overload
+
+from geistmed import plugins
+from geistmed.data.document import Document, Entity
+from geistmed.data.formats import ReadSettings
+from geistmed.data.reading import as_documents
+from geistmed.errors import GeistmedError, require_positive
+from geistmed.hub.kinds import plain_config
+from geistmed.hub.locate import Located, locate
+from geistmed.hub.page import sees_the_page
+from geistmed.hub.parts import NO_NETWORK
+from geistmed.inference.backend import BackendOptions, without_network
+from geistmed.outputs import PathLike
+from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
+from geistmed.tasks.span_outputs import POSSIBLE
+from geistmed.tasks.tags import words_between
+from geistmed.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+Decoded = TypeVar("Decoded")
+
+
+def task_of(located: Located) -> tuple[Task, Any]:
+    """Return a model's task and config, for which its weights need not be there."""
+    if config := plain_config(located):
+        if not config.finetuning_task:
+            raise GeistmedError(f"{located.name} is an encoder alone. Export a fine-tuned model.")
+        task = plugins.load("tasks", config.finetuning_task)
+        return task.without_network() if config.runtime["kind"] == NO_NETWORK else task, config
+    try:
+        from geistmed.hub.models import load_config
+        from geistmed.inference.torch_backend import find_task
+    except ModuleNotFoundError as error:
+        raise GeistmedError(
+            f"{located.name} needs {error.name}. Install that, or use the model's ONNX export."
+        ) from error
+    config = load_config(located)
+    return find_task(config, located.name), config
+
+
+def check_options(
+    task: Task, keep_spans: bool, top: int | None, min_probability: float | None = None
+) -> dict[str, Any]:
+    """Return the decoding options that are set, and refuse any that the task does not have."""
+    require_positive(top=top, min_probability=min_probability)
+    if min_probability is not None and min_probability > 1:
+        raise GeistmedError(f"--min-probability must be at most 1, and not {min_probability}.")
+    given = {"keep_spans": keep_spans, "top": top, "min_probability": min_probability}
+    options = {name: value for name, value in given.items() if value}
+    for name in options.keys() - task.decode_options:
+        tasks = plugins.load_all("tasks").values()
+        able = " or ".join(other.name for other in tasks if name in other.decode_options)
+        raise GeistmedError(
+            f"--{name.replace('_', '-')} needs a model of the task {able}, and not {task.name}."
+        )
+    return options
+
+
+class Predictor:
+    """A fine-tuned model, loaded once, that predicts texts in memory.
+
+    Args:
+        model: A model's folder, Hub id or ready name. It may be an ONNX export or a baseline.
+        device: "auto", "cpu", "cuda" or "mps".
+        precision: "auto", "fp32" or "bf16".
+        max_length: The tokens in one window, by default as in the model's training. A longer text
+            is read in overlapping windows.
+        truncate: Reads only the first window of each text.
+        keep_spans: Gives each document's own spans their attributes, and finds no new ones.
+        top: Gives the likeliest so many labels in their order, whatever their scores.
+        min_probability: Has a tagger mark every word that is at least so likely to be in an entity.
+
+    Example:
+        >>> predictor = Predictor("tagger")
+        >>> [(entity.text, entity.label) for entity in predictor("Frau Berg kam heute.").entities]
+        [('Berg', 'NAME_PATIENT')]
+        >>> documents = list(predictor.stream(data_frame, text_column="letter"))
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+        max_length: int | None = None,
+        truncate: bool = False,
+        keep_spans: bool = False,
+        top: int | None = None,
+        min_probability: float | None = None,
+    ) -> None:
+        require_positive(max_length=max_length)
+        located = locate(model)
+        task, self._config = task_of(located)
+        self._decode_options = check_options(task, keep_spans, top, min_probability)
+        self._task, self._keep_spans, self._cut_tokens = task.opened(located.folder), keep_spans, 0
+        options = BackendOptions(device, precision, max_length, truncate)
+        if task.auto_class is None:
+            self._backend = without_network(located, options)
+        else:
+            runtime = getattr(self._config, "runtime", {}).get("kind", "torch")
+            module = import_module(f"geistmed.inference.{runtime}_backend")
+            self._backend = module.open_backend(located, self._config, task, options)
+
+    @property
+    def task(self) -> str:
+        """The name of the model's task."""
+        return self._task.name
+
+    @property
+    def cut_tokens(self) -> int:
+        """How many tokens `truncate` has left unread so far."""
+        return self._cut_tokens
+
+    @property
+    def sees_the_page(self) -> bool:
+        """Whether the model was trained to read line breaks, tabs and words in capitals."""
+        encoder = self._backend.encode
+        return isinstance(encoder, DocumentEncoder) and sees_the_page(encoder.tokenize.backend)
+
+    @overload
+    def __call__(self, text: str, text_pair: str | None = None) -> Document: ...
+    @overload
+    def __call__(self, text: list[str], text_pair: list[str] | None = None) -> list[Document]: ...
+    def __call__(self, text: Any, text_pair: Any = None) -> Document | list[Document]:
+        """Predict one text or one pair of texts. Lists of them give a list."""
+        if isinstance(text, str):
+            [document] = self.stream([Document("1", text, text_pair, origin="The text")])
+            return document
+        if not isinstance(text, list | tuple):
+            raise GeistmedError("`text` must be a string or a list. For a table, call `stream`.")
+        if text_pair is None:
+            return list(self.stream(text))
+        if not isinstance(text_pair, list | tuple) or len(text_pair) != len(text):
+            raise GeistmedError("`text_pair` must be a list with one string for each text.")
+        pairs = enumerate(zip(text, text_pair, strict=True), 1)
+        return list(self.stream(Document(str(n), *pair, origin=f"Text {n}") for n, pair in pairs))
+
+    def stream(
+        self, documents: Iterable[Any], *, text_column: str | None = None
+    ) -> Iterator[Document]:
+        """Yield predictions in the order given, in memory that does not grow with their number.
+
+        Args:
+            documents: Strings, dicts or `Document`s, a DataFrame, or a `datasets.Dataset`. A
+                string is always a text, never a path.
+            text_column: The column that holds the text, if that is not evident.
+        """
+        rows = [documents] if isinstance(documents, str) else documents
+        given = as_documents(rows, ReadSettings(text_column=text_column))
+        decode = partial(self._task.decode, **self._decode_options)
+        return self._predict(map(self._without_labels, given), decode)
+
+    def for_scoring(self, gold: Iterable[Document]) -> Iterator[Document]:
+        """Yield predictions for labelled documents, in the form that the task's scores take."""
+        return self._predict(gold, self._task.decode_for_scoring)
+
+    def with_unsure_spans(self, documents: Iterable[Document]) -> Iterator[Document]:
+        """Yield predictions that also hold the spans below a span model's own threshold."""
+        config = copy(self._config)
+        config.min_span_score = POSSIBLE
+        return self._predict(
+            documents, lambda encoded, logits, _: self._task.decode(encoded, logits, config)
+        )
+
+    def with_doubts(
+        self, documents: Iterable[Document], share: float
+    ) -> Iterator[tuple[Document, list[Entity]]]:
+        """Yield each prediction with the words that reach only a share of `min_probability`."""
+
+        def decode(encoded: Encoded, logits: Any, config: Any) -> tuple[Document, list[Entity]]:
+            document = self._task.decode(encoded, logits, config, **self._decode_options)
+            if not (threshold := self._decode_options.get("min_probability")):
+                return document, []
+            return document, words_between(encoded, logits, config, share * threshold, threshold)
+
+        return self._predict(documents, decode)
+
+    def _predict(
+        self, documents: Iterable[Document], decode: Callable[..., Decoded]
+    ) -> Iterator[Decoded]:
+        cuts = Cuts("input")
+        for encoded, logits in self._backend.compute(map(self._encode, documents)):
+            cuts.add(encoded)
+            self._cut_tokens += encoded.cut
+            yield decode(encoded, logits, self._config)
+        if cuts.tokens:
+            log.warning("%s", cuts.describe())
+
+    def _encode(self, document: Document) -> Encoded:
+        self._task.check(document)
+        return self._backend.encode(document)
+
+    def _without_labels(self, given: Document) -> Document:
+        """The input's own labels must not pass for predictions."""
+        plain = Document(
+            given.id, given.text, given.text_pair, origin=given.origin, meta=given.meta
+        )
+        if not self._keep_spans:
+            return plain
+        if given.entities is None:
+            raise GeistmedError(
+                f"{given.origin or given.id} has no spans for --keep-spans to keep."
+            )
+        return replace(plain, entities=given.entities, relations=given.relations)

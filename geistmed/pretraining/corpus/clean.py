@@ -1,0 +1,134 @@
+"""The command `corpus clean`, which applies the cleaning rules to a corpus."""
+
+import logging
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from geistmed.claims import claim_file, claiming
+from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
+from geistmed.data.locations import Data
+from geistmed.data.reading import ReadSettings
+from geistmed.errors import GeistmedError, count_of, listed
+from geistmed.outputs import PathLike, staged_file
+from geistmed.pretraining.corpus.rules import MIN_LENGTH, Cleaner
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CleanSettings(ReadSettings):
+    """The arguments of `clean`. With the defaults, no text that is kept is changed.
+
+        CleanSettings("letters", "cleaned.jsonl", min_length=50)
+
+    Attributes:
+        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
+        out: The JSON Lines file to write.
+        min_length: Drop the documents that have fewer characters. 0 drops none.
+        min_character_count: Remove the characters that occur less often in the whole corpus.
+            medBERT.de used 3 on 10 GB of text. In a small corpus, that removes `¼` and `≥` too.
+        require_stop_word: Drop the sentences that have no German stop word.
+
+    The keywords of `ReadSettings` say how to read the corpus.
+    """
+
+    corpus: Data
+    out: PathLike
+    min_length: int = MIN_LENGTH
+    min_character_count: int = 0
+    require_stop_word: bool = False
+
+
+@dataclass(frozen=True)
+class CleanResult:
+    """What `clean` has kept and removed.
+
+        print(f"Kept {result.kept} of {result.documents} documents.")
+
+    Attributes:
+        out: The file with the cleaned documents.
+        documents: The number of documents that were read.
+        kept: The number of documents that were written.
+        short_documents: The number of documents that were dropped as too short.
+        rare_characters: How many occurrences of rare characters were removed.
+        sentences_without_stop_word: The number of sentences that were dropped.
+        removed_characters: The rare characters, each of them once.
+    """
+
+    out: Path
+    documents: int
+    kept: int
+    short_documents: int
+    rare_characters: int
+    sentences_without_stop_word: int
+    removed_characters: str
+
+
+@claiming()
+def clean(settings: CleanSettings) -> CleanResult:
+    """Apply the cleaning rules, and write what remains as JSON Lines.
+
+        result = clean(CleanSettings("letters", "cleaned.jsonl"))
+
+    Args:
+        settings: The corpus, the output file and the rules.
+    """
+    if min(settings.min_length, settings.min_character_count) < 0:
+        raise GeistmedError("--min-length and --min-character-count must be 0 or more.")
+    out = claim_file(settings.out, corpus_paths(settings.corpus), JSON_LINES)
+    rare = _rare_characters(settings)
+    cleaner = Cleaner(
+        min_length=settings.min_length,
+        rare_characters=rare,
+        require_stop_word=settings.require_stop_word,
+    )
+    kept = lost_entities = 0
+    with staged_file(out) as stream:
+        for document in read_all(settings.corpus, settings, "Cleaning"):
+            if (texts := cleaner.clean(document.texts)) is None:
+                continue
+            if texts[0] != document.text:
+                lost_entities += bool(document.entities)
+                document = replace(document, text=texts[0], entities=None, evidence={})
+            if len(texts) > 1:
+                document = replace(document, text_pair=texts[1])
+            stream.write(document.to_json() + "\n")
+            kept += 1
+    if lost_entities:
+        log.warning(
+            "%s entities, whose offsets moved.",
+            count_of(lost_entities, "text changed, and lost its", "texts changed, and lost their"),
+        )
+    if not kept:
+        log.warning("No document is left. Lower --min-length, or check the text column.")
+    counts = cleaner.counts
+    return CleanResult(
+        out,
+        kept + counts["short_documents"],
+        kept,
+        counts["short_documents"],
+        counts["rare_characters"],
+        counts["sentences_without_stop_word"],
+        rare,
+    )
+
+
+def _rare_characters(settings: CleanSettings) -> str:
+    if settings.min_character_count <= 1:
+        return ""
+    seen = Counter[str]()
+    for document in read_all(settings.corpus, settings, "Counting characters"):
+        seen.update(unicodedata.normalize("NFC", " ".join(document.texts)))
+    # White space stays, or the words around it would run together.
+    visible = (letter for letter in sorted(seen) if not letter.isspace())
+    rare = "".join(letter for letter in visible if seen[letter] < settings.min_character_count)
+    meaningful = [sign for sign in rare if sign.isalnum() or unicodedata.category(sign) == "Sm"]
+    if meaningful:
+        log.warning(
+            "These letters, numbers or mathematical signs are rare, and are removed: %s. That can "
+            "change a dose or a finding.",
+            listed(meaningful),
+        )
+    return rare

@@ -1,1 +1,0 @@
-"""Devices, precision and batches."""
