@@ -32,11 +32,11 @@ from .data.reading import ReadSettings as ReadSettings
 from .data.reading import read_documents as read_documents
 from .errors import GeistmedError as GeistmedError
 from .finetuning.benchmarking.benchmark import BenchmarkResult as BenchmarkResult
-from .finetuning.benchmarking.benchmark import BenchmarkSettings as BenchmarkSettings
 from .finetuning.benchmarking.benchmark import benchmark as benchmark
+from .finetuning.benchmarking.settings import BenchmarkSettings as BenchmarkSettings
 from .finetuning.distilling.distill import DistillResult as DistillResult
-from .finetuning.distilling.distill import DistillSettings as DistillSettings
 from .finetuning.distilling.distill import distill as distill
+from .finetuning.distilling.settings import DistillSettings as DistillSettings
 from .finetuning.finetune import BaselineResult as BaselineResult
 from .finetuning.finetune import BaselineSettings as BaselineSettings
 from .finetuning.finetune import FinetuneResult as FinetuneResult

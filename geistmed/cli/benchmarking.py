@@ -43,7 +43,8 @@ def benchmark(
 ) -> None:
     """Fine-tune and score several models on a suite of tasks, and write the table."""
     from geistmed.cards.markdown import duration
-    from geistmed.finetuning.benchmarking.benchmark import BenchmarkSettings, benchmark
+    from geistmed.finetuning.benchmarking.benchmark import benchmark
+    from geistmed.finetuning.benchmarking.settings import BenchmarkSettings
 
     result = benchmark(options.settings(BenchmarkSettings, context))
     if json:

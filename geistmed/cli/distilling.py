@@ -44,7 +44,8 @@ def distill(
     json: options.Json = False,
 ) -> None:
     """Train a smaller, faster model to predict what a fine-tuned one does, on unlabelled text."""
-    from geistmed.finetuning.distilling.distill import DistillSettings, distill
+    from geistmed.finetuning.distilling.distill import distill
+    from geistmed.finetuning.distilling.settings import DistillSettings
 
     result = distill(options.settings(DistillSettings, context))
     if json:

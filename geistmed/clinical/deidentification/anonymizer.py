@@ -30,9 +30,9 @@ from geistmed.data.groups import group_as_written, group_of
 from geistmed.data.locations import Data
 from geistmed.data.reading import as_documents
 from geistmed.data.view import WORD, View
-from geistmed.data.writers.spool import spooled
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike
+from geistmed.spool import spooled
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,10 @@ from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.deidentification.leaks import Leaks
 from geistmed.data.document import Entity
 from geistmed.data.locations import describe, source_files
-from geistmed.data.writers.spool import Spool
 from geistmed.hub.parts import file_digest
 from geistmed.inference.evaluation.report.frame import write_page
 from geistmed.inference.evaluation.report.marking import Piece, passage
+from geistmed.spool import Spool
 
 if TYPE_CHECKING:
     from geistmed.clinical.deidentification.anonymize import AnonymizeSettings

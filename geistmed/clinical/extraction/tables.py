@@ -16,8 +16,8 @@ from geistmed.data.layout.columns import META
 from geistmed.data.readers.study import OTHER_ATTRIBUTE
 from geistmed.data.writers.excel import cells_needed
 from geistmed.data.writers.rows import SEVERAL, Table, as_text
-from geistmed.data.writers.spool import Spool
 from geistmed.errors import listed
+from geistmed.spool import Spool
 
 log = logging.getLogger(__name__)
 

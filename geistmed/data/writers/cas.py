@@ -10,8 +10,8 @@ from typing import Any
 from geistmed.data.document import Document
 from geistmed.data.writers.interface import Writer, WriteSettings
 from geistmed.data.writers.names import FILE_NAME, Spelling, with_files
-from geistmed.data.writers.spool import spooled
 from geistmed.errors import GeistmedError
+from geistmed.spool import spooled
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Any
 from geistmed.data.document import Document
 from geistmed.data.layout.columns import meta_columns
 from geistmed.data.writers.interface import PARTS, WriteSettings
-from geistmed.data.writers.spool import spooled
 from geistmed.errors import count_of
+from geistmed.spool import spooled
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,11 @@ import gc
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from geistmed.cards.history import BenchmarkScore
 from geistmed.cards.markdown import duration
@@ -18,6 +17,7 @@ from geistmed.data.locations import input_paths
 from geistmed.errors import DivergedError, GeistmedError, require_positive
 from geistmed.finetuning.benchmarking.cell import Cell, CellResult, CheckedTask
 from geistmed.finetuning.benchmarking.ledger import Ledger
+from geistmed.finetuning.benchmarking.settings import BenchmarkSettings
 from geistmed.finetuning.benchmarking.suite import SuiteTask, load_suite
 from geistmed.finetuning.benchmarking.table import short_names, write_tables
 from geistmed.hub.locate import locate
@@ -27,45 +27,6 @@ from geistmed.outputs import PathLike
 from geistmed.processes import holding_signals, process_count, stop_if_signalled
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class BenchmarkSettings:
-    """The arguments of `benchmark`.
-
-    Example:
-        >>> BenchmarkSettings("suite.toml", ["deepset/gbert-base", "adapted"], "results", seeds=5)
-
-    Attributes:
-        suite: A TOML file, the name of a shipped suite ("medbert" or "geistbert"), or a dict of
-            the same form as the file, whose data may be in memory.
-        models: The folders or Hub ids of the models. The others are compared with the first.
-        out: The folder for the tables and the finished runs' scores.
-        seeds: The number of runs for each model and task. By default the suite's, or else 3.
-        only: The names of the tasks to run. By default all.
-        data: The folder at which the suite's paths start. By default that of the suite's file, or
-            the working folder for a shipped suite.
-        device: "cpu", "cuda" or "mps", in place of the suite's choice.
-        precision: "fp32" or "bf16", in place of the suite's choice.
-        dry_run: Only checks the data and the models, and estimates the time.
-        cards: Adds the results to the cards of the models in folders that geistmed wrote.
-        resume: Keeps the runs that `out` holds, and does only those that are missing.
-        overwrite: Drops the runs that `out` holds.
-    """
-
-    suite: PathLike | Mapping[str, Any]
-    models: PathLike | Sequence[PathLike]
-    out: PathLike
-    _: KW_ONLY
-    seeds: int | None = None
-    only: str | Sequence[str] | None = None
-    data: PathLike | None = None
-    device: str = "auto"
-    precision: str = "auto"
-    dry_run: bool = False
-    cards: bool = True
-    resume: bool = False
-    overwrite: bool = False
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from geistmed.cards.history import DataRecord, History, Step
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.corpora import corpus_paths
 from geistmed.data.document import Document
-from geistmed.data.locations import Data, input_paths
-from geistmed.errors import GeistmedError, count_of, listed, require_positive
+from geistmed.data.locations import input_paths
+from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.finetuning.distilling.comparison import Comparison
 from geistmed.finetuning.distilling.copies import copy_count, swapped_copies
 from geistmed.finetuning.distilling.job import DistillJob
 from geistmed.finetuning.distilling.lessons import Lessons
-from geistmed.finetuning.distilling.shelf import shelf_in
+from geistmed.finetuning.distilling.settings import DistillSettings
 from geistmed.finetuning.distilling.teacher import Teacher
 from geistmed.finetuning.distilling.texts import Corpus
 from geistmed.finetuning.labelled import LabelledData, Splits
@@ -30,8 +30,8 @@ from geistmed.hub.replacing import staged_model
 from geistmed.hub.saving import save_model
 from geistmed.inference.card_example import add_example
 from geistmed.inference.evaluation.cautions import cautions, overlaps
-from geistmed.outputs import PathLike
 from geistmed.processes import holding_signals, process_count
+from geistmed.spool import Spool
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.task import Metrics, Task
 from geistmed.training.checkpoints import (
@@ -42,7 +42,6 @@ from geistmed.training.checkpoints import (
 )
 from geistmed.training.hardware import Hardware
 from geistmed.training.loop import train
-from geistmed.training.settings import TrainingSettings
 
 log = logging.getLogger(__name__)
 
@@ -62,47 +61,6 @@ class Pace(NamedTuple):
 FROM_THE_TEACHERS_LAYERS, NARROW = Pace(2e-4, 384, 1000, 2, 30), Pace(1e-3, 1024, 4000, 5, 100)
 MAX_BATCH_SIZE = 32
 ENOUGH_PREDICTIONS = 50  # by the teacher in the held-out text, for an agreement to mean much
-
-
-@dataclass(frozen=True)
-class DistillSettings(TrainingSettings):
-    """Which model `distill` makes smaller, and on which text.
-
-    Example:
-        >>> DistillSettings("tagger", "letters/", "small-tagger", test="test.jsonl")
-
-    Attributes:
-        teacher: A fine-tuned model: a folder or a Hub id.
-        corpus: Text without labels, like that which the student is to read: paths, or strings,
-            documents, dicts or a table in memory.
-        out: The folder to write.
-        layers: The student's layers. By default it has a third of the teacher's.
-        width: Makes a narrow student of this width, such as 192, with three layers by default. It
-            keeps only the teacher's word vectors, so it is far faster and needs far more text.
-        train: Labelled data, whose labels the student learns too.
-        test: Labelled data on which both models are scored.
-        epochs: The passes over the corpus. By default, a small corpus gets more.
-
-    It also takes the keywords of `TrainingSettings` but `lora`, such as `lr` and `resume`, and
-    those of `ReadSettings`, such as `text_column`.
-    """
-
-    teacher: PathLike
-    corpus: Data
-    out: PathLike
-    layers: int | None = None
-    train: Data | None = None
-    test: Data | None = None
-    epochs: int | None = None
-    width: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(layers=self.layers, epochs=self.epochs)
-        if self.width is not None:
-            narrow.check_width(self.width)
-        if self.lora:
-            raise GeistmedError("A student has to change all of its layers. Leave out --lora.")
 
 
 @dataclass(frozen=True)
@@ -156,9 +114,9 @@ def distill(settings: DistillSettings) -> DistillResult:
     train_documents, test_documents = (
         labelled[role].documents if role in labelled else [] for role in ("train", "test")
     )
-    with shelf_in(out) as text_shelf, shelf_in(out) as lesson_shelf:
+    with Spool[Any](out) as text_spool, Spool[Any](out) as lesson_spool:
         corpus = Corpus(
-            settings.corpus, settings, teacher, text_shelf, train_documents, test_documents
+            settings.corpus, settings, teacher, text_spool, train_documents, test_documents
         )
         encoded = list(map(teacher.encoder, train_documents))
         copies, hyperparameters = _plan(settings, teacher.task, corpus, encoded)
@@ -177,7 +135,7 @@ def distill(settings: DistillSettings) -> DistillResult:
         if settings.resume and own_checkpoints(out):
             checkpoints.latest()  # refuses other data or settings before the teacher's long pass
 
-        lessons = Lessons(teacher, lesson_shelf)
+        lessons = Lessons(teacher, lesson_spool)
         job = _ask_teacher(lessons, corpus, train_documents, copies, hyperparameters)
         set_seed(settings.seed)
         student = (

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from geistmed import progress
 from geistmed.data.document import Document
-from geistmed.finetuning.distilling.shelf import Shelf
 from geistmed.finetuning.distilling.teacher import Teacher
+from geistmed.spool import Spool
 from geistmed.tasks.encoding import Encoded, Window
 
 TEMPERATURE = 2.0  # softer probabilities also show which wrong answers the teacher finds close
@@ -72,11 +72,11 @@ class Lessons:
 
     divergence: Divergence
 
-    def __init__(self, teacher: Teacher, shelf: Shelf[Lesson]) -> None:
-        self.teacher, self._shelf, self.lengths = teacher, shelf, array("i")
+    def __init__(self, teacher: Teacher, spool: Spool[Lesson]) -> None:
+        self.teacher, self._spool, self.lengths = teacher, spool, array("i")
 
     def __getitem__(self, index: int) -> Lesson:
-        return self._shelf[index]
+        return self._spool[index]
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -111,7 +111,7 @@ class Lessons:
                 length = len(window.input_ids)
                 is_by_token = outputs_of_window.ndim > 1
                 unpadded = outputs_of_window[:length] if is_by_token else outputs_of_window[None]
-                self._shelf.append(Lesson(window, unpadded.astype(np.float16), target))
+                self._spool.append(Lesson(window, unpadded.astype(np.float16), target))
                 self.lengths.append(length)
         return predictions
 

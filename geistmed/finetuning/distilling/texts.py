@@ -13,8 +13,8 @@ from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import group_of
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_name
 from geistmed.errors import GeistmedError, count_of
-from geistmed.finetuning.distilling.shelf import Shelf
 from geistmed.finetuning.distilling.teacher import Teacher
+from geistmed.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -51,16 +51,16 @@ class Corpus:
         source: Data,
         settings: ReadSettings,
         teacher: Teacher,
-        shelf: Shelf[Document],
+        spool: Spool[Document],
         train: Sequence[Document],
         test: Sequence[Document],
     ) -> None:
-        self.source, self._shelf, self._column = source, shelf, settings.group_column
+        self.source, self._spool, self._column = source, spool, settings.group_column
         facts = array("Q")
         for document in read_all(source, settings, "Checking the corpus"):
             teacher.task.check(document)
             if (encoded := teacher.encoder(document)).length:
-                shelf.append(unlabelled(document))
+                spool.append(unlabelled(document))
                 facts.extend((*_keys(document, self._column), encoded.length, len(encoded.windows)))
         table = np.array(facts, dtype=np.uint64).reshape(-1, 4)
         self._keys, (self.tokens, self.windows) = table[:, :2], table[:, 2:].astype(int).T
@@ -96,7 +96,7 @@ class Corpus:
 
     def documents(self, chosen: np.ndarray) -> Iterator[Document]:
         """Yield the documents that a mask chooses."""
-        return map(self._shelf.__getitem__, np.flatnonzero(chosen).tolist())
+        return map(self._spool.__getitem__, np.flatnonzero(chosen).tolist())
 
     def record(self, role: str, chosen: np.ndarray) -> DataRecord:
         """Describe a part of the corpus for a model's history, without any of its text."""
