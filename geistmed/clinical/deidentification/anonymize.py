@@ -40,24 +40,37 @@ class AnonymizeSettings(ReadSettings):
 
         AnonymizeSettings("letters/", "anonymized.jsonl", review="review.csv")
 
-    `Anonymizer` explains the settings that it shares: `model`, `patterns_only`, `min_probability`,
-    `replace`, `key`, `group_column`, `known`, `always`, `never`, `use_spans`, `leave`, `device` and
-    `max_length`.
+    In Python, `corpus`, `known` and `gold` may also be data in memory.
 
     Attributes:
-        corpus: A path, several paths, or data in memory.
-        out: A JSON Lines file. A folder that exists, or a name that ends in a slash, gets one text
-            file for each document.
+        corpus: The letters: files, folders, globs or Hub datasets.
+        out: A JSON Lines file, or FOLDER/ for a text file for each letter.
+        model: An entity model's folder or Hub id. By default it is the ready model `deid`.
         review: A CSV file that lists each replacement. It holds the identifiers.
-        keep_ids: Copy the ids unchecked. An id is often a file's name, and that a patient's.
-        keep_labels: Copy the class labels unchecked.
-        keep_column: One or several other columns to copy unchecked.
-        gold: Documents with marked identifiers, on which to measure what stays.
+        leave: A label that is not replaced. There may be several.
+        keep_ids: Copy the ids, unchecked, in place of numbers. An id is often a file's name, and
+            that a patient's.
+        keep_labels: Copy the documents' class labels, unchecked.
+        device: auto, cpu, cuda or mps.
+        max_length: The most tokens that the model reads at once.
+        replace: labels, or surrogates: made-up values and shifted dates.
+        key: The file of a secret that makes surrogates and pseudonyms the same in every run. It is
+            made if it is absent.
+        known: A table of each patient's names, dates and numbers. It needs `--group-column`.
+        use_spans: Replace the input's own spans, and search for no others.
+        gold: Letters with marked identifiers, on which to measure what stays.
         found: A JSON Lines file for the originals with the findings as spans, to be corrected.
-        skip_bad: Leave out documents that cannot be read, and list them in the result.
-        resume: Go on where an interrupted run with the same `out` stopped.
+        patterns_only: Use no model. Most names and places then stay.
+        min_probability: The probability of being any identifier from which a word is replaced.
+        always: A list of staff, wards and towns that always go, one on each line.
+        never: A list of words and phrases that stay, one on each line.
+        keep_column: Another column to copy, unchecked. There may be several.
+        skip_bad: Leave out documents that cannot be read, and list them.
+        resume: Go on from where an interrupted run with the same `--out` stopped.
         report: An HTML file for the record of the run and the marked letters. It holds the
             identifiers.
+        group_column: The column that says which patient a letter is of. A pseudonym takes its
+            place.
     """
 
     corpus: Data

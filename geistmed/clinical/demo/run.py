@@ -24,12 +24,11 @@ class DemoSettings:
         DemoSettings(out="deid-model")
 
     Attributes:
-        source: An encoder from which to build the model that finds identifiers, in place of the
-            ready one.
-        out: A folder in which to build that model. Without one, the model is in the user's cache,
-            where `corpus anonymize` finds it.
-        device: "auto", "cpu", "cuda" or "mps".
-        overwrite: Replace the model that `out` holds.
+        source: Another encoder from which to build the model that finds identifiers.
+        out: A folder in which to build that model anew. By default it is kept in the cache, where
+            `corpus anonymize` finds it.
+        device: auto, cpu, cuda or mps.
+        overwrite: Replace the model that `--out` holds.
     """
 
     source: PathLike = SOURCE

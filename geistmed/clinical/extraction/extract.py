@@ -52,21 +52,21 @@ class ExtractSettings(InferenceSettings):
 
         ExtractSettings("letters", "study.xlsx", variables="variables.csv", group_column="folder")
 
-    Attributes:
-        data: The letters: one or several paths, or texts, dicts, `Document`s, a DataFrame or a
-            Dataset.
-        out: A workbook that ends in `.xlsx`, or a folder for CSV files. With None, the result
-            holds the tables.
-        terminology: The files with the codes for `DIAGNOSIS` and `DRUG`, as for `link`.
-        variables: A table with the columns `variable` and `match`, or a dict of each variable's
-            matches.
-        model: A model with the labels of the ready model `findings`, which is the default.
-        skip_bad: Go past documents that cannot be read, and list them in the result.
-        resume: Go on from where an interrupted run with the same `out` stopped.
-        overwrite: Replace the tables in `out`, with any corrections that they hold.
+    In Python, `data` may also be texts, dicts, `Document`s, a DataFrame or a Dataset, and
+    `variables` a dict of each variable's matches. Without `out`, the result holds the tables.
 
-    `group_column` names the patient's column, or is "folder" where each patient has a folder. The
-    other keywords are those of `Predictor` and `ReadSettings`.
+    Attributes:
+        data: The letters: files, folders or globs.
+        out: A workbook that ends in .xlsx, or a folder for CSV files.
+        terminology: A file with the codes for DIAGNOSIS or DRUG, as LABEL=FILE. There may be
+            several.
+        variables: A table with the columns `variable` and `match`.
+        model: A model of your own with the labels of the ready model `findings`, which is the
+            default.
+        skip_bad: Go past documents that cannot be read, and list them.
+        resume: Go on from where an interrupted run with the same `--out` stopped.
+        overwrite: Replace the tables in `--out`, with any corrections that they hold.
+        group_column: The patient's column, or `folder` if each patient has a folder.
     """
 
     data: Data
