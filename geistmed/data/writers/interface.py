@@ -22,10 +22,11 @@ class WriteSettings:
         WriteSettings(out_format="csv", rows="entities")
 
     Attributes:
-        out_format: The format's name. By default the output's ending chooses it.
-        cas_layer: The layer and feature that hold the labels in INCEpTION, as `LAYER.FEATURE`.
-            By default they go to its built-in layer for named entities.
-        rows: In a table, a row for each of the `documents`, or for each of their `entities`.
+        out_format: jsonl, csv, tsv, excel, brat, cas or label-studio. By default the output's
+            ending chooses it.
+        cas_layer: For cas, the layer and feature that hold the labels, as LAYER.FEATURE. By
+            default they go to INCEpTION's layer for named entities.
+        rows: What a row is in CSV and Excel: documents or entities.
     """
 
     out_format: str | None = None
