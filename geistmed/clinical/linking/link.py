@@ -43,17 +43,16 @@ class LinkSettings(ReadSettings, WriteSettings):
 
         LinkSettings("entities.jsonl", {"DRUG": "atc.csv"}, "drugs.xlsx", rows="entities")
 
+    `terminology` may also be a dict of each label's file or files. The keywords of `ReadSettings`
+    and `WriteSettings` say how to read `data` and write the output.
+
     Attributes:
-        data: Documents with spans: one or several paths, dicts, `Document`s, a DataFrame or a
-            Dataset.
-        terminology: For each label of the spans, a file or several. It is a dict, or strings of
-            the form `LABEL=FILE`. Where entries are equally near, the earlier file wins.
-            `FILE:code=COLUMN:name=COLUMN` names a table's columns.
-        out: The file or folder to write. Its ending, or `out_format`, chooses the format.
+        data: Documents with spans, such as predict writes.
+        terminology: The codes for the spans of a label, as LABEL=FILE; give one or more, the
+            preferred first. FILE:code=COLUMN:name=COLUMN names a table's columns.
+        out: The file or folder to write. Its ending, or --out-format, chooses the format.
         top: The number of candidates that each span gets.
         coded: Further documents whose coded spans serve as synonyms. They are not written.
-
-    The keywords of `ReadSettings` and `WriteSettings` say how to read `data` and write the output.
     """
 
     data: Data

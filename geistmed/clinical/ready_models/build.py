@@ -90,19 +90,18 @@ class BuildSettings(ReadSettings):
         BuildSettings("deid", "deid-model", train="our-letters.jsonl")
 
     Attributes:
-        name: "deid" finds identifiers. "findings" finds diagnoses and drugs with their statuses,
-            doses and frequencies, and measurements.
+        name: The model: deid for identifiers, or findings for diagnoses, drugs and values.
         out: The folder to write.
         source: The encoder to start from, as a folder or a Hub id.
         train: Labelled letters of your own, which are learned from beside the shipped ones.
-        layers: How many of the encoder's first layers are trained. Without it, "findings" takes
-            six, and "deid" is a narrow network on the encoder's word vectors.
+        layers: Train so many of the encoder's first layers. By default findings takes six, and
+            deid is a narrow network on the encoder's word vectors.
         epochs: The number of passes over the letters. Each model has its own default.
         seed: The same seed gives the same model.
-        device: "auto", "cpu", "cuda" or "mps".
-        precision: "auto", "fp32" or "bf16".
-        resume: Go on from the last checkpoint in `out`.
-        overwrite: Replace the model that `out` holds.
+        device: Where to train: auto, cpu, cuda or mps.
+        precision: The number format: auto, fp32 or bf16.
+        resume: Go on from the last checkpoint in --out.
+        overwrite: Replace the model that --out holds.
     """
 
     name: str

@@ -38,11 +38,10 @@ class EvaluateSettings(InferenceSettings):
         >>> EvaluateSettings("tagger", "test.jsonl", report="report.html")
 
     Attributes:
-        model: The folder or the Hub id of a fine-tuned model, or of a masked language model.
-        data: Paths, or documents, dicts or a table in memory. A fine-tuned model needs labels, and
-            a masked language model takes any corpus.
-        metric: A published metric: "germeval2014", "germeval2018" or "medbert".
-        report: An HTML file to write, with the scores and the worst errors.
+        model: A fine-tuned model or a masked language model, as a folder or a Hub id.
+        data: Labelled data, or any corpus for a masked language model.
+        metric: A published metric: germeval2014, germeval2018 or medbert.
+        report: An HTML page to write, with the scores and the worst errors.
 
     The keywords `device`, `precision`, `max_length` and `truncate` are those of `Predictor`. Those
     of `ReadSettings` say how to read the data.

@@ -38,14 +38,14 @@ _WORD = re.compile(r"[^\W_]+|\S")
 class InspectSettings(ReadSettings, WriteSettings):
     """What `inspect` reads and writes. The fields of `ReadSettings` and `WriteSettings` apply too.
 
-    Args:
-        data: A path, several paths, or data in memory.
-        task: A task, such as "ner", whose labels every document must have.
-        out: Where to write the documents, in the format of its ending or of `out_format`.
-        tokenizer: A model or a tokenizer that counts the tokens. Without it they are estimated.
-
     Example:
         >>> InspectSettings("reports.csv", task="classify", text_column="Befund")
+
+    Attributes:
+        data: A file, a folder, a zip, a glob, or hf:OWNER/NAME.
+        task: The task whose labels every document must have.
+        out: Where to write the documents, in the format of its ending or of --out-format.
+        tokenizer: A model or a tokenizer that counts the tokens. Without it they are estimated.
     """
 
     data: Data

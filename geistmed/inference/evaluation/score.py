@@ -19,10 +19,10 @@ class ScoreSettings(ReadSettings):
         >>> ScoreSettings("test.jsonl", "predicted.jsonl", "ner")
 
     Attributes:
-        gold: The data with the right labels: paths, or documents, dicts or a table in memory.
+        gold: The data with the right labels.
         predicted: The same texts with predicted labels, in any order.
-        task: What is labelled, such as "ner" or "classify".
-        metric: A shared task's own metric: "germeval2014" or "germeval2018".
+        task: What is labelled, such as ner or classify.
+        metric: A published metric: germeval2014, germeval2018 or medbert.
 
     The keywords of `ReadSettings` say how to read `gold`. They apply to `predicted` too if that is
     of the same kind.
