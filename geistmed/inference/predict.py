@@ -28,7 +28,15 @@ PASSED_ON = ("id", "text", "text_pair", "meta")  # to a prediction, unless a plu
 
 @dataclass(frozen=True, kw_only=True)
 class InferenceSettings(ReadSettings):
-    """How to run a fine-tuned model. `Predictor` explains these arguments."""
+    """How to run a fine-tuned model.
+
+    Attributes:
+        device: auto, cpu, cuda or mps.
+        precision: auto, fp32 or bf16. With auto, a CPU that has bf16 uses it.
+        max_length: Tokens in one window, by default as in the model's training. A longer text is
+            read in several.
+        truncate: Read only each text's first window, and say what was cut.
+    """
 
     device: str = "auto"
     precision: str = "auto"
@@ -53,18 +61,17 @@ class PredictSettings(InferenceSettings, WriteSettings):
 
         PredictSettings("tagger", "letters", "entities.jsonl", threshold=0.9, resume=True)
 
+    `data` may also be texts, dicts, `Document`s, a DataFrame or a Dataset.
+
     Attributes:
-        model: The folder or the Hub id of a fine-tuned model.
-        data: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
-        out: The file or folder to write. Its ending, or `out_format`, chooses the format.
-        skip_bad: Go past documents that cannot be read or written, and list them in the result.
+        model: A model's folder, a Hub id as NAME or NAME@REVISION, or the ready deid or findings.
+        data: Files, folders, globs or Hub datasets.
+        out: The file or folder to write. Its ending, or --out-format, chooses the format.
+        skip_bad: Go past documents that cannot be read or written, and list them.
         keep_spans: Take the input's spans as given, and predict only what is said of them.
         top: Give this many of the likeliest labels, the best first.
-        threshold: Drop the entities, relations and labels whose score is below this.
-        resume: Go on from where an interrupted run with the same `out` stopped.
-
-    The keywords `device`, `precision`, `max_length` and `truncate` are those of `Predictor`. Those
-    of `ReadSettings` and `WriteSettings` say how to read the data and write the output.
+        threshold: Drop the entities, relations and labels that score below this.
+        resume: Go on from where an interrupted run for the same --out stopped.
     """
 
     model: PathLike
