@@ -7,14 +7,11 @@ from typing import Any
 
 from geistmed import plugins
 from geistmed.claims import claiming
-from geistmed.data.locations import Data
-from geistmed.data.reading import ReadSettings
 from geistmed.finetuning.learner import Run, Trained
 from geistmed.finetuning.runner import Outcome, Runner
 from geistmed.finetuning.series import Series
-from geistmed.finetuning.settings import FinetuneSettings
+from geistmed.finetuning.settings import BaselineSettings, FinetuneSettings
 from geistmed.finetuning.workspace import as_begun, claim_out, clear
-from geistmed.outputs import PathLike
 from geistmed.processes import holding_signals, process_rank
 from geistmed.tasks.task import Metrics, Task
 
@@ -113,38 +110,6 @@ def _score_and_save(runner: Runner, trained: Trained, outcome: Outcome, out: Pat
         if process_rank() == 0:
             runner.save(trained, out, outcome)
     return outcome
-
-
-@dataclass(frozen=True)
-class BaselineSettings(ReadSettings):
-    """What `baseline` trains, and on which data.
-
-    Example:
-        >>> BaselineSettings("classify", "train.csv", "tfidf", test="test.csv")
-
-    Attributes:
-        task: "classify" or "multilabel".
-        train: The labelled data: paths, or documents, dicts or a table in memory.
-        out: The folder to write.
-        dev: Data on which to choose the thresholds. By default, folds of `train` serve.
-        test: Data to score the result on.
-        folds: Also cross-validates on `train`, in this many folds.
-        min_label_count: Labels with fewer training examples are not learned.
-        seed: The same seed gives the same splits.
-        overwrite: Replaces a model in `out`.
-        resume: Goes on with the folds that an interrupted run did not finish.
-    """
-
-    task: str
-    train: Data
-    out: PathLike
-    dev: Data | None = None
-    test: Data | None = None
-    folds: int | None = None
-    min_label_count: int = 1
-    seed: int = 0
-    overwrite: bool = False
-    resume: bool = False
 
 
 class BaselineResult(FinetuneResult):

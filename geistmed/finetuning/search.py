@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, replace
 
 from geistmed import plugins
 from geistmed.claims import claiming
-from geistmed.errors import GeistmedError, count_of, require_positive
+from geistmed.errors import GeistmedError, count_of
 from geistmed.finetuning.finetune import FinetuneResult, result_of
 from geistmed.finetuning.runner import Outcome, Runner
 from geistmed.finetuning.series import Series
-from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
-from geistmed.finetuning.spaces import GRIDS, SearchSpace
+from geistmed.finetuning.settings import Hyperparameters, SearchSettings
+from geistmed.finetuning.spaces import SearchSpace
 from geistmed.finetuning.study import Trial, open_study
 from geistmed.finetuning.workspace import as_begun, claim_out, clear
 from geistmed.processes import holding_signals, process_count
@@ -23,34 +23,6 @@ TRIALS = 20
 FORMAT_VERSION = 1
 TRIALS_FILE = "search.json"
 SEARCHED = frozenset({"lr", "batch_size", "warmup"})
-
-
-@dataclass(frozen=True)
-class SearchSettings(FinetuneSettings):
-    """The settings of `finetune`, and what `search` tries.
-
-    `lr`, `batch_size` and `warmup` are not searched if they are given. `seeds` repeats the winner.
-
-    Example:
-        >>> SearchSettings("deepset/gbert-base", "ner", "train.jsonl", "tagger", trials=10)
-
-    Attributes:
-        grid: Tries every point of a grid: "geistbert".
-        trials: Samples this many settings and stops poor ones early. By default 20.
-    """
-
-    grid: str | None = None
-    trials: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_positive(trials=self.trials)
-        if self.folds:
-            raise GeistmedError("A search has no folds. Cross-validate its winner with `finetune`.")
-        if self.grid is not None and self.trials is not None:
-            raise GeistmedError("Give either --grid or --trials.")
-        if self.grid is not None and self.grid not in GRIDS:
-            raise GeistmedError(f"There is no grid '{self.grid}'. Choose: {', '.join(GRIDS)}.")
 
 
 @dataclass(frozen=True)

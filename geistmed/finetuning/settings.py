@@ -1,4 +1,4 @@
-"""The settings of `finetune` and `search`."""
+"""The settings of `finetune`, `search` and `baseline`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ import numpy as np
 
 from geistmed.data.document import Document
 from geistmed.data.locations import Data
+from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
 from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.training.settings import TrainingSettings
 
 WARMUP = 0.1
+GRIDS = ("geistbert",)
 
 # Makes the documents of one epoch from the training documents and a seeded generator.
 Vary = Callable[[list[Document], np.random.Generator], list[Document]]
@@ -22,33 +24,35 @@ Vary = Callable[[list[Document], np.random.Generator], list[Document]]
 class FinetuneSettings(TrainingSettings):
     """What `finetune` trains, on which data, and how.
 
+    In Python, `train`, `dev` and `test` may also be documents, dicts or a table in memory. It also
+    takes the keywords of `TrainingSettings`, such as `lr`, `lora` and `resume`, and those of
+    `ReadSettings`, such as `text_column`.
+
     Example:
         >>> FinetuneSettings("deepset/gbert-base", "ner", "train.jsonl", "tagger", seeds=3)
 
     Attributes:
-        model: The model to start from: a folder or a Hub id.
-        task: What to learn, such as "ner" or "classify".
-        train: The labelled data: paths, or documents, dicts or a table in memory.
+        model: The model to start from: a folder or a Hub id, as NAME or NAME@REVISION.
+        task: What to learn: ner, spans, relations, classify, multilabel, coding, nli, or a
+            plugin's task.
+        train: The labelled data to learn from.
         out: The folder to write.
-        dev: Validation data, which picks the best epoch. By default a tenth of `train`.
+        dev: Validation data, which picks the best epoch. By default a tenth of `--train`.
         test: Data to score the result on.
         epochs: The most passes over the training data. By default, small sets get more.
-        min_label_count: Labels with fewer training examples are not learned.
+        min_label_count: Learns only the labels that have this many training examples.
         warmup: The share of the steps in which the learning rate rises.
         truncate: Reads only the first window of each text, and reports what was cut.
-        seeds: The number of runs, with `seed` and the numbers after it.
-        folds: Also cross-validates on `train`, in this many folds.
+        seeds: Trains with this many seeds, from `--seed` on, for the mean and the spread.
+        folds: Also cross-validates on the training data, in this many folds.
         layers: Keeps only the first so many layers, for a smaller and faster model.
         augment: Shows a tagger other mentions and newly cut passages in every epoch.
-        validate: With False, the model learns from all of `train` and keeps its last weights. Any
-            `dev` data is then only scored at the end.
+        validate: Keeps the best epoch. Without it, the model learns from all of `--train` and
+            keeps its last weights, and `--dev` is only scored at the end.
         vary: A function of your own that makes each epoch's documents, in place of the swapped
             mentions. It gets the training documents and a `numpy.random.Generator`.
-        min_span_score: The score below which a `spans` or `relations` model drops a span. By
+        min_span_score: The score below which a spans or relations model drops a span. By
             default it is tuned on the validation data, and without any it is 0.15.
-
-    It also takes the keywords of `TrainingSettings`, such as `lr`, `lora` and `resume`, and those
-    of `ReadSettings`, such as `text_column`.
     """
 
     model: PathLike
@@ -86,6 +90,71 @@ class FinetuneSettings(TrainingSettings):
             raise GeistmedError(f"min_span_score must be at least {POSSIBLE}, and below 1.")
         if self.seed + self.seeds > 2**32:
             raise GeistmedError(f"--seed and --seeds must add up to at most {2**32}.")
+
+
+@dataclass(frozen=True)
+class SearchSettings(FinetuneSettings):
+    """The settings of `finetune`, and what `search` tries.
+
+    Example:
+        >>> SearchSettings("deepset/gbert-base", "ner", "train.jsonl", "tagger", trials=10)
+
+    Attributes:
+        grid: Tries every point of a grid: geistbert.
+        trials: Samples this many settings and stops poor ones early. By default 20.
+        lr: The peak learning rate. If it is given, it is not searched.
+        batch_size: The rows in one optimizer step. If it is given, it is not searched.
+        warmup: The share of the steps in which the rate rises. If it is given, it is not searched.
+        seeds: Repeats the winner with this many seeds, for the mean and the spread.
+        folds: A search has none. Cross-validate its winner with `finetune`.
+    """
+
+    grid: str | None = None
+    trials: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(trials=self.trials)
+        if self.folds:
+            raise GeistmedError("A search has no folds. Cross-validate its winner with `finetune`.")
+        if self.grid is not None and self.trials is not None:
+            raise GeistmedError("Give either --grid or --trials.")
+        if self.grid is not None and self.grid not in GRIDS:
+            raise GeistmedError(f"There is no grid '{self.grid}'. Choose: {', '.join(GRIDS)}.")
+
+
+@dataclass(frozen=True)
+class BaselineSettings(ReadSettings):
+    """What `baseline` trains, and on which data.
+
+    In Python, `train`, `dev` and `test` may also be documents, dicts or a table in memory.
+
+    Example:
+        >>> BaselineSettings("classify", "train.csv", "tfidf", test="test.csv")
+
+    Attributes:
+        task: What to learn: classify or multilabel.
+        train: The labelled data to learn from.
+        out: The folder to write.
+        dev: Data on which to choose the thresholds. By default, folds of `--train` serve.
+        test: Data to score the result on.
+        folds: Also cross-validates on the training data, in this many folds.
+        min_label_count: Learns only the labels that have this many training examples.
+        seed: The same seed gives the same splits.
+        overwrite: Replaces what the output folder holds.
+        resume: Goes on with the folds that an interrupted run did not finish.
+    """
+
+    task: str
+    train: Data
+    out: PathLike
+    dev: Data | None = None
+    test: Data | None = None
+    folds: int | None = None
+    min_label_count: int = 1
+    seed: int = 0
+    overwrite: bool = False
+    resume: bool = False
 
 
 @dataclass(frozen=True)

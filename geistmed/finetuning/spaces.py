@@ -8,7 +8,6 @@ from geistmed.errors import GeistmedError
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
 from geistmed.tasks.task import Task
 
-GRIDS = ("geistbert",)
 GEISTBERT_RATES = (5e-5, 2e-5, 1e-5, 7e-6, 5e-6, 1e-6)
 GEISTBERT_BATCH_SIZES = (16, 32, 48, 64)
 GEISTBERT_EPOCHS, GEISTBERT_NLI_EPOCHS = 30, 10

@@ -277,7 +277,7 @@ def test_a_narrow_student_keeps_only_its_teachers_word_vectors(teacher, tmp_path
         == result.metrics["f1"]
     )
     with pytest.raises(GeistmedError, match="multiple of 64"):
-        DistillSettings(model, [], "out", width=100)
+        distill(model, [], tmp_path / "odd", width=100)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta"])

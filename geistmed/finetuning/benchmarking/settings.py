@@ -11,24 +11,25 @@ from geistmed.outputs import PathLike
 class BenchmarkSettings:
     """The arguments of `benchmark`.
 
+    In Python, `suite` may also be a dict of the same form as the file, whose data may be in memory.
+
     Example:
         >>> BenchmarkSettings("suite.toml", ["deepset/gbert-base", "adapted"], "results", seeds=5)
 
     Attributes:
-        suite: A TOML file, the name of a shipped suite ("medbert" or "geistbert"), or a dict of
-            the same form as the file, whose data may be in memory.
+        suite: A TOML file of tasks, or a shipped suite: medbert or geistbert.
         models: The folders or Hub ids of the models. The others are compared with the first.
         out: The folder for the tables and the finished runs' scores.
         seeds: The number of runs for each model and task. By default the suite's, or else 3.
-        only: The names of the tasks to run. By default all.
+        only: Runs only the tasks of these names. By default all.
         data: The folder at which the suite's paths start. By default that of the suite's file, or
             the working folder for a shipped suite.
-        device: "cpu", "cuda" or "mps", in place of the suite's choice.
-        precision: "fp32" or "bf16", in place of the suite's choice.
-        dry_run: Only checks the data and the models, and estimates the time.
+        device: cpu, cuda or mps, in place of the suite's choice.
+        precision: fp32 or bf16, in place of the suite's choice.
+        dry_run: Only checks the data and the models, and says how much there is to do.
         cards: Adds the results to the cards of the models in folders that geistmed wrote.
-        resume: Keeps the runs that `out` holds, and does only those that are missing.
-        overwrite: Drops the runs that `out` holds.
+        resume: Keeps the runs in `--out`, and does only those that are missing.
+        overwrite: Drops the runs in `--out`.
     """
 
     suite: PathLike | Mapping[str, Any]

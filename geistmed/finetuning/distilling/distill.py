@@ -101,6 +101,8 @@ def distill(settings: DistillSettings) -> DistillResult:
     """
     if process_count() > 1:
         raise GeistmedError("Distilling runs in one process. Start it without torchrun.")
+    if settings.width is not None:
+        narrow.check_width(settings.width)
     inputs = [*corpus_paths(settings.corpus), *input_paths(settings.train, settings.test)]
     out = claim_folder(settings.out, True, inputs, settings.teacher)
     check_output(out, settings)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from geistmed.data.locations import Data
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.hub import narrow
 from geistmed.outputs import PathLike
 from geistmed.training.settings import TrainingSettings
 
@@ -13,13 +12,17 @@ from geistmed.training.settings import TrainingSettings
 class DistillSettings(TrainingSettings):
     """Which model `distill` makes smaller, and on which text.
 
+    In Python, `corpus` may also be strings, and all data may be documents, dicts or a table in
+    memory. It also takes the keywords of `TrainingSettings` but `lora`, such as `lr` and `resume`,
+    and those of `ReadSettings`, such as `text_column`.
+
     Example:
         >>> DistillSettings("tagger", "letters/", "small-tagger", test="test.jsonl")
 
     Attributes:
         teacher: A fine-tuned model: a folder or a Hub id.
-        corpus: Text without labels, like that which the student is to read: paths, or strings,
-            documents, dicts or a table in memory.
+        corpus: Text without labels, like that which the student is to read: files, folders, globs
+            or Hub datasets.
         out: The folder to write.
         layers: The student's layers. By default it has a third of the teacher's.
         width: Makes a narrow student of this width, such as 192, with three layers by default. It
@@ -27,9 +30,8 @@ class DistillSettings(TrainingSettings):
         train: Labelled data, whose labels the student learns too.
         test: Labelled data on which both models are scored.
         epochs: The passes over the corpus. By default, a small corpus gets more.
-
-    It also takes the keywords of `TrainingSettings` but `lora`, such as `lr` and `resume`, and
-    those of `ReadSettings`, such as `text_column`.
+        max_length: The tokens in one window. By default as in the teacher's training.
+        lora: Not for a student, which has to change all of its layers.
     """
 
     teacher: PathLike
@@ -44,7 +46,5 @@ class DistillSettings(TrainingSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(layers=self.layers, epochs=self.epochs)
-        if self.width is not None:
-            narrow.check_width(self.width)
         if self.lora:
             raise GeistmedError("A student has to change all of its layers. Leave out --lora.")
