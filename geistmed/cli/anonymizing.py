@@ -116,7 +116,7 @@ def anonymize(
     It will miss some, and a text can identify a person without any of them.
     Have people check the result, and treat it as patient data until they have.
     """
-    from geistmed.clinical.deidentification.anonymize import AnonymizeSettings, anonymize
+    from geistmed import AnonymizeSettings, anonymize
 
     lists = {name: context.params[name] or () for name in ("leave", "keep_column")}
     settings = options.settings(AnonymizeSettings, context, **lists)

@@ -42,9 +42,8 @@ def benchmark(
     json: options.Json = False,
 ) -> None:
     """Fine-tune and score several models on a suite of tasks, and write the table."""
+    from geistmed import BenchmarkSettings, benchmark
     from geistmed.cards.markdown import duration
-    from geistmed.finetuning.benchmarking.benchmark import benchmark
-    from geistmed.finetuning.benchmarking.settings import BenchmarkSettings
 
     result = benchmark(options.settings(BenchmarkSettings, context))
     if json:

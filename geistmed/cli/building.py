@@ -35,7 +35,7 @@ def build(
     json: options.Json = False,
 ) -> None:
     """Train a ready model anew, to add your own letters or to start from another encoder."""
-    from geistmed.clinical.ready_models.build import BuildSettings, build
+    from geistmed import BuildSettings, build
 
     result = build(options.settings(BuildSettings, context))
     if json:
@@ -53,8 +53,8 @@ def letters(
     ] = "deid",
 ) -> None:
     """Write the labelled letters that come with geistmed. They are model-written."""
+    from geistmed import example_letters
     from geistmed.claims import claiming
-    from geistmed.clinical.ready_models.marks import example_letters
     from geistmed.data.formats import WriteSettings
     from geistmed.data.writing import Output
 

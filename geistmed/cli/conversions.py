@@ -42,7 +42,7 @@ def convert(
     json: options.Json = False,
 ) -> None:
     """Turn a BERT or RoBERTa checkpoint into a model for long documents."""
-    from geistmed.conversions.convert import ConvertSettings, convert
+    from geistmed import ConvertSettings, convert
 
     result = convert(options.settings(ConvertSettings, context))
     if json:
@@ -80,7 +80,7 @@ def export(
     json: options.Json = False,
 ) -> None:
     """Write a model for ONNX Runtime, or a Longformer as a stock checkpoint."""
-    from geistmed.conversions.export import ExportSettings, export
+    from geistmed import ExportSettings, export
 
     result = export(options.settings(ExportSettings, context))
     if json:

@@ -37,7 +37,7 @@ def clean(
     json: options.Json = False,
 ) -> None:
     """Drop short texts, and on request rare characters and sentences that are not prose."""
-    from geistmed.pretraining.corpus.clean import CleanSettings, clean
+    from geistmed import CleanSettings, clean
 
     result = clean(options.settings(CleanSettings, context))
     if json:
@@ -77,7 +77,7 @@ def dedup(
     json: options.Json = False,
 ) -> None:
     """Remove near-duplicates, keeping the first."""
-    from geistmed.pretraining.corpus.dedup import DedupSettings, dedup
+    from geistmed import DedupSettings, dedup
 
     result = dedup(options.settings(DedupSettings, context, against=against or None))
     if json:

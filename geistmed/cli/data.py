@@ -8,7 +8,7 @@ from geistmed.cli import options, output
 from geistmed.errors import count_of
 
 if TYPE_CHECKING:
-    from geistmed.inference.evaluation.inspect import InspectResult
+    from geistmed import InspectResult
 
 app = Typer()
 
@@ -33,7 +33,7 @@ def inspect(
     json: options.Json = False,
 ) -> None:
     """Show what is read from your data, before you train on it."""
-    from geistmed.inference.evaluation.inspect import InspectSettings, inspect
+    from geistmed import InspectSettings, inspect
 
     result = inspect(options.settings(InspectSettings, context))
     if json:

@@ -24,7 +24,7 @@ def demo(
     json: options.Json = False,
 ) -> None:
     """De-identify a letter with the ready model, and show its tables."""
-    from geistmed.clinical.demo.run import DemoSettings, run_demo
+    from geistmed import DemoSettings, run_demo
 
     result = run_demo(options.settings(DemoSettings, context))
     if json:

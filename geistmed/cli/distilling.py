@@ -44,8 +44,7 @@ def distill(
     json: options.Json = False,
 ) -> None:
     """Train a smaller, faster model to predict what a fine-tuned one does, on unlabelled text."""
-    from geistmed.finetuning.distilling.distill import distill
-    from geistmed.finetuning.distilling.settings import DistillSettings
+    from geistmed import DistillSettings, distill
 
     result = distill(options.settings(DistillSettings, context))
     if json:

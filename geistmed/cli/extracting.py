@@ -39,7 +39,7 @@ def extract(
     json: options.Json = False,
 ) -> None:
     """Make a study's tables of diagnoses, drugs and measurements from letters or reports."""
-    from geistmed.clinical.extraction.extract import ExtractSettings, extract
+    from geistmed import ExtractSettings, extract
 
     result = extract(options.settings(ExtractSettings, context))
     if json:

@@ -71,7 +71,7 @@ def finetune(
     json: options.Json = False,
 ) -> None:
     """Train a model to find entities or to label documents."""
-    from geistmed.finetuning.finetune import FinetuneSettings, finetune
+    from geistmed import FinetuneSettings, finetune
 
     settings = options.settings(FinetuneSettings, context)
     with pushing(push, out):
@@ -97,7 +97,7 @@ def search(
     json: options.Json = False,
 ) -> None:
     """Fine-tune with many rates, batch sizes and warm-ups, and keep the best model."""
-    from geistmed.finetuning.search import SearchSettings, search
+    from geistmed import SearchSettings, search
 
     settings = options.settings(SearchSettings, context)
     with pushing(push, out):
@@ -136,7 +136,7 @@ def baseline(
     json: options.Json = False,
 ) -> None:
     """Train TF-IDF with a linear model: the score that an encoder has to beat."""
-    from geistmed.finetuning.finetune import BaselineSettings, baseline
+    from geistmed import BaselineSettings, baseline
 
     result = baseline(options.settings(BaselineSettings, context))
     if json:

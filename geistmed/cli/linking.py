@@ -33,7 +33,7 @@ def link(
     json: options.Json = False,
 ) -> None:
     """Give each span a code from your own terminology, such as ICD-10-GM or ATC."""
-    from geistmed.clinical.linking.link import LinkSettings, link
+    from geistmed import LinkSettings, link
 
     # In `--terminology A=a.csv B=b.csv`, the parser takes the second pair for data.
     pairs = [name for name in data[1:] if "=" in name and not os.path.exists(name)]

@@ -104,7 +104,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Score a fine-tuned model on labelled data, or give a language model's perplexity."""
-    from geistmed.inference.evaluation.evaluate import EvaluateSettings, evaluate
+    from geistmed import EvaluateSettings, evaluate
 
     result = evaluate(options.settings(EvaluateSettings, context))
     if json:
@@ -126,7 +126,7 @@ def score(
     json: options.Json = False,
 ) -> None:
     """Score predictions from any system, without a model."""
-    from geistmed.inference.evaluation.score import ScoreSettings, score
+    from geistmed import ScoreSettings, score
 
     result = score(options.settings(ScoreSettings, context))
     if json:
@@ -148,7 +148,7 @@ def compare(
     json: options.Json = False,
 ) -> None:
     """Say whether systems differ by more than noise."""
-    from geistmed.inference.evaluation.compare import CompareSettings, compare
+    from geistmed import CompareSettings, compare
 
     result = compare(options.settings(CompareSettings, context))
     if json:

@@ -52,8 +52,7 @@ def pretrain(
     json: options.Json = False,
 ) -> None:
     """Train a model further on your own text, with whole-word masking."""
-    from geistmed.pretraining.pretrain import pretrain
-    from geistmed.pretraining.settings import PretrainSettings
+    from geistmed import PretrainSettings, pretrain
 
     settings = options.settings(PretrainSettings, context, weights=weight or ())
     with pushing(push, out):

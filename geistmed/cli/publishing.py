@@ -31,8 +31,8 @@ def pushing(repo_id: str | None, out: PathLike) -> Iterator[None]:
     if repo_id is None or process_rank() != 0:
         yield
         return
+    from geistmed import PushSettings, push
     from geistmed.publishing.hub import check_target
-    from geistmed.publishing.push import PushSettings, push
 
     repo_id = check_target(repo_id, public=False)
     yield
@@ -64,7 +64,7 @@ def card(
     json: options.Json = False,
 ) -> None:
     """Write a model's card again. What you wrote into it stays."""
-    from geistmed.publishing.card import CardSettings, card
+    from geistmed import CardSettings, card
 
     new_names = {}
     for pair in data_name or ():
@@ -96,7 +96,7 @@ def push(
     json: options.Json = False,
 ) -> None:
     """Upload a model to the Hub, privately unless you say otherwise."""
-    from geistmed.publishing.push import PushSettings, push
+    from geistmed import PushSettings, push
 
     result = push(options.settings(PushSettings, context))
     if json:
@@ -116,7 +116,7 @@ def push(
 @app.command()
 def plugins(json: options.Json = False) -> None:
     """List the sources, architectures, tasks and formats, and where each comes from."""
-    from geistmed.publishing.inventory import list_plugins
+    from geistmed import list_plugins
 
     installed = list_plugins()
     if json:

@@ -32,7 +32,7 @@ def fertility(
     json: options.Json = False,
 ) -> None:
     """Compare how many pieces tokenizers make of a word."""
-    from geistmed.pretraining.tokenization.fertility import FertilitySettings, fertility
+    from geistmed import FertilitySettings, fertility
 
     result = fertility(options.settings(FertilitySettings, context))
     if json:
@@ -86,7 +86,7 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Learn a cased vocabulary, for pretraining from scratch."""
-    from geistmed.pretraining.tokenization.train import TrainTokenizerSettings, train_tokenizer
+    from geistmed import TrainTokenizerSettings, train_tokenizer
 
     result = train_tokenizer(options.settings(TrainTokenizerSettings, context))
     if json:
@@ -110,7 +110,7 @@ def extend(
     json: options.Json = False,
 ) -> None:
     """Add a corpus's pieces to a model, as real subwords."""
-    from geistmed.pretraining.tokenization.extend import ExtendTokenizerSettings, extend_tokenizer
+    from geistmed import ExtendTokenizerSettings, extend_tokenizer
 
     result = extend_tokenizer(options.settings(ExtendTokenizerSettings, context))
     if json:
