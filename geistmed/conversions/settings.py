@@ -14,19 +14,20 @@ class ConvertSettings(ReadSettings):
     """The settings of `convert`. Those of `ReadSettings` say how to read `calibrate`.
 
     A source that is long already keeps its architecture and its window, and at least its length.
+    `calibrate` may be paths, or data in memory.
 
-    Args:
-        source: The checkpoint to convert, as a folder or a Hub id.
+    Attributes:
+        source: The checkpoint to convert: a model folder or a Hub id, as NAME or NAME@REVISION.
         out: The folder to write.
-        to: The architecture: "farsight" (the default), "longformer", "nystromformer" or a plugin's.
-        max_length: The longest document, in tokens. The default is 8,192.
-        window: The attention window, in tokens. The default is 512, or a shorter source's length.
-        calibrate: Long texts on which to choose the far heads, as paths or as data in memory. The
-            default is the model-written texts that come with geistmed.
-        far_heads: The number of attention heads that see past their window. The default is a
-            seventh of all heads. With 0, there is no calibration.
-        device: Where calibration runs: "auto", "cpu", "cuda" or "mps".
-        overwrite: Whether to replace an earlier model in `out`.
+        to: The architecture: farsight (the default), longformer, nystromformer or a plugin's.
+        max_length: The longest document, in tokens. 8192 unless given.
+        window: The attention window, in tokens. 512 unless given, or a shorter source's length.
+        calibrate: Long texts on which to choose the far heads. Unless given, the model-written
+            texts that come with geistmed.
+        far_heads: How many attention heads see past their window. A seventh of all unless given.
+            With 0, there is no calibration.
+        device: Where to calibrate: auto, cpu, cuda or mps.
+        overwrite: Replace what the output holds.
 
     Example:
         >>> ConvertSettings("deepset/gbert-base", "long-model", calibrate="letters/")
@@ -59,14 +60,16 @@ class ConvertSettings(ReadSettings):
 class ExportSettings(ReadSettings):
     """The settings of `export`. Those of `ReadSettings` say how to read `check`.
 
-    Args:
-        model: The model to export, as a folder or a Hub id.
+    `check` may be paths, or data in memory.
+
+    Attributes:
+        model: The model to export: a model folder or a Hub id, as NAME or NAME@REVISION.
         out: The folder to write.
-        to: "onnx" for ONNX Runtime, or "stock" for transformers' own Longformer class.
-        int8: Whether to quantize an ONNX model, which makes it faster and a little less exact.
-        check: Texts on which to compare the int8 model's predictions with the original's, as paths
-            or as data in memory. The default is the model-written texts that come with geistmed.
-        overwrite: Whether to replace an earlier model in `out`.
+        to: onnx for ONNX Runtime; or stock, for a Longformer that needs no remote code.
+        int8: Quantize an ONNX model, which makes it faster and a little less exact.
+        check: Texts on which to compare the int8 model's predictions with the original's. Unless
+            given, the model-written texts that come with geistmed.
+        overwrite: Replace what the output holds.
 
     Example:
         >>> ExportSettings("tagger", "tagger-onnx", to="onnx", int8=True, check="letters/")

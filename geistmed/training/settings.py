@@ -13,16 +13,17 @@ class TrainingSettings(ReadSettings):
     Attributes:
         lr: The peak learning rate.
         batch_size: The rows in one optimizer step, over all devices.
-        micro_batch_size: The rows in one pass through one device. It changes no result.
+        micro_batch_size: The rows in one pass through one device. Fewer need less memory, and give
+            the same result.
         max_length: The tokens in one window. A longer text is read in several.
-        lora: Trains small adapters in place of the whole model.
+        lora: Train small adapters, not the whole model.
         seed: The same seed gives the same result.
-        device: "auto", "cpu", "cuda" or "mps".
-        precision: "auto", "fp32" or "bf16".
-        save_every: The steps between checkpoints. By default, one is saved every half hour.
-        report_to: One of the loggers of `transformers.Trainer`, such as "tensorboard".
-        resume: Goes on from the last checkpoint in the output folder.
-        overwrite: Replaces what the output folder holds.
+        device: auto, cpu, cuda or mps.
+        precision: auto, fp32 or bf16. With auto, a CPU that has bf16 uses it.
+        save_every: The steps between checkpoints. Unless given, one is saved every half hour.
+        report_to: Log the loss to tensorboard, mlflow, wandb or another logger of transformers.
+        resume: Go on from the last checkpoint in --out.
+        overwrite: Replace what the output holds.
     """
 
     lr: float | None = None
