@@ -55,16 +55,16 @@ def wanted_field(annotation: Annotation | None) -> str | None:
 class ReadSettings:
     """How to read data where that cannot be recognised. The commands' settings inherit from this.
 
-    Args:
-        format: The name of a format, such as "csv" or "lines". By default it is recognised.
-        text_column: The column or key that holds the text, by name or by its number from 1.
-        label_column: The column or key that holds the labels, likewise.
-        group_column: The column that tells patients apart. It is never taken for the label.
-        delimiter: A table's separator: one character, "tab" or "none".
+    Attributes:
+        format: The format, such as csv or lines, where the file does not tell.
+        text_column: The text's column: a name, or a number from 1.
+        label_column: The label's column: a name, or a number from 1.
+        group_column: The column that says which patient a text is of.
+        delimiter: What separates a table's cells: a character, tab or none.
         header: Whether a table's first row names its columns.
-        label_separator: What stands between several labels in one cell, or "none".
-        annotator: Whose labels count where several compete: names in order, with commas between.
-        include_unfinished: Also read documents that their annotators have not marked as finished.
+        label_separator: What separates the labels in a cell: a character, or none.
+        annotator: Whose labels count where annotators disagree: names in order, with commas.
+        include_unfinished: Also read a project's documents that nobody marked as finished.
 
     Example:
         >>> settings = ReadSettings(text_column="Befund", label_column="Fach")
