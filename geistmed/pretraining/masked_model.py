@@ -10,11 +10,10 @@ from geistmed.cards.history import History
 from geistmed.errors import GeistmedError
 from geistmed.hub.locate import Located
 from geistmed.hub.models import load_config, load_model, saved_head
+from geistmed.pretraining.settings import SIZES
 
 log = logging.getLogger(__name__)
 
-# Layers and width, as in the BERT family.
-SIZES = {"tiny": (2, 128), "small": (4, 512), "base": (12, 768), "large": (24, 1024)}
 POSITIONS = 512
 
 

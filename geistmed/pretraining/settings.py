@@ -8,9 +8,11 @@ from geistmed.data.corpora import corpus_sources
 from geistmed.data.locations import Data, Source
 from geistmed.errors import GeistmedError, count_of, require_positive
 from geistmed.outputs import PathLike
-from geistmed.pretraining.masked_model import SIZES
 from geistmed.pretraining.recipes import Recipe, load_recipe
 from geistmed.training.settings import TrainingSettings
+
+# Layers and width, as in the BERT family.
+SIZES = {"tiny": (2, 128), "small": (4, 512), "base": (12, 768), "large": (24, 1024)}
 
 
 @dataclass(frozen=True)
@@ -21,23 +23,20 @@ class PretrainSettings(TrainingSettings):
         >>> PretrainSettings("deepset/gbert-base", ["letters", "guidelines.jsonl"], "adapted")
 
     Attributes:
-        model: The folder or the Hub id of the model to start from.
-        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
+        model: The model to start from: a folder or a Hub id.
+        corpus: Files, folders, globs or Hub datasets.
         out: The folder to write.
         dev: Validation text. By default, a sample of the corpus is held out.
-        recipe: The name of a built-in recipe, or a TOML or JSON file.
+        recipe: default, long-documents, geistbert, medbert-phase1, medbert-phase2, or a file.
         steps: The number of optimizer steps. The warm-up scales with it.
-        masking: What is masked together: "words", "spaces" or "tokens".
-        packing: "sentences" fills each row, and "documents" gives each document its own.
-        weights: Each corpus's share of the rows. By default the shares follow the sizes.
-        from_scratch: Trains a new "tiny", "small", "base" or "large" model with the tokenizer of
-            `model`.
-        streaming: Tokenizes while training, and stores no text.
-        cache: The folder for the tokenized corpus.
-        fsdp: Shards the model over the GPUs.
-
-    It also takes the keywords of `TrainingSettings`, such as `lr`, `lora` and `resume`, and those
-    of `ReadSettings`, such as `text_column`.
+        max_length: The tokens in a row.
+        masking: What is masked together: words, spaces or tokens.
+        packing: sentences fills each row, and documents gives each document its own.
+        weights: A corpus's share of the rows, one for each corpus. By default, its size.
+        from_scratch: Train a new tiny, small, base or large model with the model's tokenizer.
+        streaming: Tokenize while training, and store no text.
+        cache: The folder for tokenized corpora.
+        fsdp: Shard the model over the GPUs.
     """
 
     model: PathLike

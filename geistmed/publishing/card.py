@@ -26,13 +26,13 @@ class CardSettings:
     """The settings of `card`. What is given is stored in the model's history, and the rest stays.
 
     Attributes:
-        model: A model's folder, or a Hub id, whose card is then only returned.
-        license: The Hub's id of a licence, such as "mit".
-        language: One ISO 639 code such as "de", or several.
+        model: A model folder, or a Hub id, whose card is then only shown.
+        license: The Hub's id of a licence, such as mit or cc-by-nc-4.0.
+        language: An ISO 639 code such as de, or several.
         data_names: For the present name of a data set, the name to publish it under.
-        repo_id: The id that the card's code loads, and that models made from this one name.
-        base_model: The Hub id of the model that the last step started from, if that was a folder
-            which geistmed has not pushed on this machine.
+        repo_id: The Hub id that the card's code loads, and that models made from this one name.
+        base_model: The Hub id of the folder that this model was made from, unless geistmed has
+            pushed that on this machine.
 
     Example:
         >>> CardSettings("tagger", license="mit", data_names={"train.jsonl": "Letters 2024"})

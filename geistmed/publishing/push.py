@@ -41,10 +41,10 @@ class PushSettings:
     Attributes:
         model: A model's folder, or the Hub id of a model to copy.
         repo_id: OWNER/NAME on the Hub. Without an owner, it is the user who is logged in.
-        public: Lets everyone download the model.
-        dry_run: Only returns the card and the list of files. It needs no network and no token.
-        collection: The title of a collection of the same owner, which is made if need be. The
-            model is added to it, and so are its ancestors of that owner.
+        public: Let everyone download the model.
+        dry_run: Only show the card and list the files. It needs no network and no token.
+        collection: Gather the model and its ancestors of the same owner in the collection of this
+            title, which is made if need be.
 
     Example:
         >>> PushSettings("tagger", "my-clinic/letters-ner", collection="Our clinical models")

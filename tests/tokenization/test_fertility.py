@@ -10,7 +10,8 @@ from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from geistmed import GeistmedError
 from geistmed.pretraining.tokenization import meter
-from geistmed.pretraining.tokenization.fertility import FertilitySettings, fertility
+from geistmed.pretraining.tokenization.fertility import fertility
+from geistmed.pretraining.tokenization.settings import FertilitySettings
 from geistmed.tasks.encoding import PlainTokenizer
 from tests import tiny
 

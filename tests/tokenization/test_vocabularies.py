@@ -18,9 +18,14 @@ from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.pretraining.pretrain import PretrainSettings, pretrain
 from geistmed.pretraining.tokenization import learning
 from geistmed.pretraining.tokenization.counts import count_words
-from geistmed.pretraining.tokenization.extend import ExtendTokenizerSettings, extend_tokenizer
-from geistmed.pretraining.tokenization.fertility import FertilitySettings, fertility
-from geistmed.pretraining.tokenization.train import TrainTokenizerSettings, train_tokenizer
+from geistmed.pretraining.tokenization.extend import extend_tokenizer
+from geistmed.pretraining.tokenization.fertility import fertility
+from geistmed.pretraining.tokenization.settings import (
+    ExtendTokenizerSettings,
+    FertilitySettings,
+    TrainTokenizerSettings,
+)
+from geistmed.pretraining.tokenization.train import train_tokenizer
 from tests import tiny
 
 # Model-written.

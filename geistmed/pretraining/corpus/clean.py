@@ -24,14 +24,13 @@ class CleanSettings(ReadSettings):
         CleanSettings("letters", "cleaned.jsonl", min_length=50)
 
     Attributes:
-        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
+        corpus: Files, folders, globs or Hub datasets.
         out: The JSON Lines file to write.
         min_length: Drop the documents that have fewer characters. 0 drops none.
-        min_character_count: Remove the characters that occur less often in the whole corpus.
-            medBERT.de used 3 on 10 GB of text. In a small corpus, that removes `¼` and `≥` too.
-        require_stop_word: Drop the sentences that have no German stop word.
-
-    The keywords of `ReadSettings` say how to read the corpus.
+        min_character_count: Remove the characters that occur less often in the whole corpus. In a
+            small corpus, that changes doses.
+        require_stop_word: Drop the sentences that have no German stop word, such as
+            'Z.n. Hüft-TEP links.'
     """
 
     corpus: Data

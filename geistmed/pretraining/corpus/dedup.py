@@ -30,14 +30,12 @@ class DedupSettings(ReadSettings):
         DedupSettings("letters", "unique.jsonl", against="test.jsonl", pairs="pairs.csv")
 
     Attributes:
-        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
+        corpus: Files, folders, globs or Hub datasets.
         out: The JSON Lines file to write.
         threshold: The highest cosine similarity at which a document stays.
-        method: `exact`, `minhash`, or `auto`, which is exact up to 20,000 documents.
-        against: A test set, given like `corpus`. What resembles one of its documents goes too.
-        pairs: A CSV file in which to list each removed document with its nearest match.
-
-    The keywords of `ReadSettings` say how to read the corpus and the test set.
+        method: exact, minhash, or auto, which is exact up to 20,000 documents.
+        against: Also remove what resembles a document of this test set.
+        pairs: List each removed document with its nearest match, as CSV.
     """
 
     corpus: Data

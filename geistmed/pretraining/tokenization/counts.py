@@ -13,8 +13,7 @@ from itertools import chain
 
 from tokenizers import Tokenizer, decoders, models
 
-MIN_WORD_COUNT = 20
-MIN_CHARACTER_COUNT = 3
+from geistmed.pretraining.tokenization.settings import MIN_CHARACTER_COUNT, MIN_WORD_COUNT
 
 # No word crosses the edge of a chunk, so each different chunk has to be split only once.
 _CHUNK = re.compile(r" ?\S+|\s+(?!\S)|\s")

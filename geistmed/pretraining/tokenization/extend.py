@@ -11,7 +11,6 @@ import torch
 
 from geistmed.cards.history import History, Step
 from geistmed.claims import claim_folder, claiming
-from geistmed.data.locations import Data
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.hub.locate import Located, locate
 from geistmed.hub.models import check_vocabulary, load_config, load_model, saved_head
@@ -19,40 +18,14 @@ from geistmed.hub.parts import copy_task_files
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost, with_backend
-from geistmed.outputs import PathLike
-from geistmed.pretraining.tokenization.learning import LearningCorpus, LearningSettings
+from geistmed.pretraining.tokenization.learning import LearningCorpus
+from geistmed.pretraining.tokenization.settings import ExtendTokenizerSettings
 from geistmed.pretraining.tokenization.vocabulary import add_pieces, check_kind
 
 NOTE = (
     "Fertility was measured on the text that the pieces were learned from. "
     "The new embeddings are means of old ones, and need pretraining."
 )
-
-
-@dataclass(frozen=True)
-class ExtendTokenizerSettings(LearningSettings):
-    """The arguments of `extend_tokenizer`.
-
-        ExtendTokenizerSettings("deepset/gbert-base", "letters", "extended", pieces=1000)
-
-    Attributes:
-        model: The folder or the Hub id of a model with a WordPiece or byte-level BPE tokenizer.
-        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
-        out: The folder to write.
-        pieces: The most pieces to add.
-        min_word_count: A word shapes pieces only if this many documents hold it, or this many
-            patients where a column names them. This keyword keeps names out of the vocabulary.
-        min_character_count: A character that occurs less often is left out.
-        group_column: The column that names the patient, unless it is called `patient` or the like.
-        overwrite: Replace what geistmed has written to `out` before.
-
-    The keywords of `ReadSettings` say how to read the corpus.
-    """
-
-    model: PathLike
-    corpus: Data
-    out: PathLike
-    pieces: int = 3000
 
 
 @dataclass(frozen=True)

@@ -8,40 +8,20 @@ from pathlib import Path
 
 from geistmed.claims import claim_file, claiming
 from geistmed.data.corpora import corpus_paths, corpus_sources, read_all
-from geistmed.data.locations import Data
-from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.hub.locate import locate
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
-from geistmed.outputs import PathLike, staged_file
+from geistmed.outputs import staged_file
 from geistmed.pretraining.tokenization.meter import (
     FertilityMeter,
     TokenizerFertility,
     checked_text,
     measure,
 )
+from geistmed.pretraining.tokenization.settings import FertilitySettings
 from geistmed.tasks.encoding import PlainTokenizer
 
 PICTURES = (".png", ".svg", ".pdf")
-
-
-@dataclass(frozen=True)
-class FertilitySettings(ReadSettings):
-    """The arguments of `fertility`.
-
-        FertilitySettings("letters", ["deepset/gbert-base", "vocabulary"], plot="fertility.png")
-
-    Attributes:
-        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
-        tokenizers: One or several tokenizers, each a folder or a Hub id.
-        plot: A `.png`, `.svg` or `.pdf` file to draw the result in.
-
-    The keywords of `ReadSettings` say how to read the corpus.
-    """
-
-    corpus: Data
-    tokenizers: PathLike | Sequence[PathLike]
-    plot: PathLike | None = None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,35 +19,17 @@ from geistmed.data.readers import text as plain_text
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
 from geistmed.data.streams import suffix_of
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.pretraining.tokenization.counts import (
-    MIN_CHARACTER_COUNT,
-    MIN_WORD_COUNT,
-    WordCounts,
-    count_words,
-)
+from geistmed.pretraining.tokenization.counts import WordCounts, count_words
 from geistmed.pretraining.tokenization.meter import FertilityMeter, checked_text, measure
+from geistmed.pretraining.tokenization.settings import (
+    LearningSettings,
+)
 from geistmed.tasks.encoding import PlainTokenizer
 
 log = logging.getLogger(__name__)
 
 # Taking a wrong column for the patient can only keep more words out, so the name is enough.
 _PATIENT_COLUMN = re.compile(r"(pat(ient(en)?)?|subject)[\W_]?(id|nr|nummer)?|pid", re.IGNORECASE)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LearningSettings(ReadSettings):
-    """The keywords of both `TrainTokenizerSettings` and `ExtendTokenizerSettings`."""
-
-    min_word_count: int = MIN_WORD_COUNT
-    min_character_count: int = MIN_CHARACTER_COUNT
-    overwrite: bool = False
-
-    @property
-    def thresholds(self) -> dict[str, int]:
-        return {
-            "min_word_count": self.min_word_count,
-            "min_character_count": self.min_character_count,
-        }
 
 
 class LearningCorpus:

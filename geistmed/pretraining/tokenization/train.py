@@ -19,38 +19,11 @@ from transformers import PreTrainedTokenizerFast
 
 from geistmed.cards.history import History, Step
 from geistmed.claims import claim_folder, claiming
-from geistmed.data.locations import Data
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.hub.replacing import staged_model
-from geistmed.outputs import PathLike
-from geistmed.pretraining.tokenization.learning import LearningCorpus, LearningSettings
+from geistmed.pretraining.tokenization.learning import LearningCorpus
+from geistmed.pretraining.tokenization.settings import TrainTokenizerSettings
 from geistmed.pretraining.tokenization.vocabulary import add_pieces
-
-
-@dataclass(frozen=True)
-class TrainTokenizerSettings(LearningSettings):
-    """The arguments of `train_tokenizer`.
-
-        TrainTokenizerSettings("letters", "vocabulary", kind="bpe", vocab_size=20_000)
-
-    Attributes:
-        corpus: One or several paths, or texts, dicts, `Document`s, a DataFrame or a Dataset.
-        out: The folder to write.
-        kind: `wordpiece`, or `bpe` for byte-level BPE.
-        vocab_size: The most pieces to have, special tokens included.
-        min_word_count: A word shapes pieces only if this many documents hold it, or this many
-            patients where a column names them. This keyword keeps names out of the vocabulary.
-        min_character_count: A character that occurs less often is left out.
-        group_column: The column that names the patient, unless it is called `patient` or the like.
-        overwrite: Replace what geistmed has written to `out` before.
-
-    The keywords of `ReadSettings` say how to read the corpus.
-    """
-
-    corpus: Data
-    out: PathLike
-    kind: str = "wordpiece"
-    vocab_size: int = 30_000
 
 
 @dataclass(frozen=True)
