@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.label_scores import label_columns, named_scores
 from geistmed.tasks.scores import Counts, Ranking, Tally
-from geistmed.tasks.task import IGNORE, Metrics, Task
+from geistmed.tasks.task import IGNORE, Metrics, Task, softmax
 
 PRINTING_CODE = "print(document.label, round(document.scores[document.label], 2))"
 CLASSIFY_CODE = """def predict(*texts):

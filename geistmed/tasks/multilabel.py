@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
 from geistmed.tasks.classify import DocumentTask
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.label_scores import named_scores, score_matrix, truth_matrix
-from geistmed.tasks.task import Task
+from geistmed.tasks.task import Task, sigmoid
 
 THRESHOLD = 0.5  # for a model that has none stored
 # With fewer validation examples, a label's own threshold would fit their noise.
@@ -56,7 +55,7 @@ def with_labels(
     top: int | None = None,
 ) -> Document:
     """Give a document the labels that reach their thresholds, or the `top` ones in their order."""
-    scores = named_scores(expit(logits.astype(float)), dict(enumerate(names)))
+    scores = named_scores(sigmoid(logits.astype(float)), dict(enumerate(names)))
     if top:
         labels = sorted(scores, key=lambda label: -scores[label])[:top]
     else:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document, Entity
@@ -16,7 +15,7 @@ from geistmed.tasks.encoding import Encoded, join_windows
 from geistmed.tasks.scored_words import TaggedDocument, WordScores, labelled_words, word_spans
 from geistmed.tasks.scores import Counts, Tally
 from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, is_tag, place_entities, split_tag
-from geistmed.tasks.task import IGNORE, Metrics, Task, with_entities
+from geistmed.tasks.task import IGNORE, Metrics, Task, softmax, with_entities
 from geistmed.tasks.transitions import count_transitions, gaps_between, transition_scores
 
 STANDALONE_CODE = r"""

@@ -19,12 +19,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit
 
 from geistmed.data.document import Document
 from geistmed.tasks.encoding import Encoded, Word, join_windows
 from geistmed.tasks.span_outputs import RANK, member_words, running_sums
+from geistmed.tasks.task import sigmoid
 
 # What is known of a pair without the encoder, and the weight that it has before any data is seen.
 # A rival is another span that could take the head's or the tail's place.
@@ -247,7 +246,7 @@ def pair_probabilities(
 
     def score(outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         sums, blocks = running_sums(outputs), np.array_split(rows, len(rows) // PAIRS_AT_ONCE + 1)
-        return expit(np.concatenate([pair_logits(sums, block, np.asarray) for block in blocks]))
+        return sigmoid(np.concatenate([pair_logits(sums, block, np.asarray) for block in blocks]))
 
     probabilities, context = np.empty(len(table)), np.full(len(table), -1)
     for number, held, margin in held_by_windows(encoded, table):
@@ -277,7 +276,7 @@ def held_by_windows(
 
 def starting_biases(table: np.ndarray, truths: np.ndarray, size: int) -> np.ndarray:
     """Fit the biases of the types and features to the training pairs. The others are 0."""
-    from scipy.optimize import minimize  # not at the top: it is slow to import
+    from scipy import optimize, sparse  # not at the top: slow, and predicting needs neither
 
     outputs = np.column_stack(
         [table[:, TYPE_OUTPUT], table[:, BLOCK_OUTPUT, None] + np.arange(len(FEATURES))]
@@ -291,7 +290,7 @@ def starting_biases(table: np.ndarray, truths: np.ndarray, size: int) -> np.ndar
     def loss_and_gradient(biases: np.ndarray) -> tuple[float, np.ndarray]:
         logits, change = design @ biases, biases - expected
         loss = (np.logaddexp(0, logits) - truths * logits).sum()
-        gradient = design.T @ (expit(logits) - truths)
+        gradient = design.T @ (sigmoid(logits) - truths)
         return loss + PRIOR_STRENGTH * (change @ change) / 2, gradient + PRIOR_STRENGTH * change
 
-    return minimize(loss_and_gradient, expected, jac=True, method="L-BFGS-B").x / DAMPING
+    return optimize.minimize(loss_and_gradient, expected, jac=True, method="L-BFGS-B").x / DAMPING

@@ -7,7 +7,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import expit
 
 from geistmed.cards.task_card import MICRO_AVERAGES
 from geistmed.data.document import Document, Relation
@@ -16,11 +15,11 @@ from geistmed.tasks import relation_outputs as layout
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.relation_outputs import PAIR_WIDTH, PLACES, RelationType
 from geistmed.tasks.scored_words import word_spans
-from geistmed.tasks.scores import Tally
+from geistmed.tasks.scores import Items, Tally
 from geistmed.tasks.span_outputs import LEAD, LIKELY, PAIR_CLASSES, PAIRED, WEIGHT, label_columns
 from geistmed.tasks.span_scores import relation_items, tally_spans
 from geistmed.tasks.spans import SLACK, SpanTask
-from geistmed.tasks.task import IGNORE, Items
+from geistmed.tasks.task import IGNORE, sigmoid
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -131,7 +130,7 @@ class RelationTask(SpanTask):
         shares = super().priors([rows[rows[:, PAIRED] != RELATED] for rows in targets])
         pairs = np.concatenate([rows[rows[:, PAIRED] == RELATED, : PAIR.stop] for rows in targets])
         biases = layout.starting_biases(pairs[:, PAIR].astype(int), pairs[:, TRUTH], len(shares))
-        return np.where(biases != 0, expit(biases), shares)
+        return np.where(biases != 0, sigmoid(biases), shares)
 
     def loss(self, logits: "Tensor", labels: "Tensor") -> "Tensor":
         from torch.nn import functional

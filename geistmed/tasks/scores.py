@@ -6,15 +6,13 @@ and never leaves this module.
 
 import logging
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from geistmed.errors import listed
-from geistmed.tasks.task import Items, Metrics, averages
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +21,8 @@ CONFIDENCE = 0.95
 MAX_WEIGHTS = 4_000_000  # resampling weights in memory at once
 
 Figures = dict[str, np.ndarray]
+# What a document holds, or is predicted to hold. The label comes first; equal items are hits.
+Items = Collection[tuple[Any, ...]]
 
 
 def ratio(above: np.ndarray, below: np.ndarray, undefined: float = 0.0) -> np.ndarray:
@@ -43,6 +43,8 @@ def _mean_of_defined(values: np.ndarray, undefined: float) -> np.ndarray:
 
 
 def _table(rows: Sequence[int], columns: Sequence[int], shape: tuple[int, int]) -> Any:
+    from scipy import sparse  # not at the top: it is slow to import, and predicting needs none
+
     places = np.asarray(rows, dtype=int), np.asarray(columns, dtype=int)
     return sparse.csr_array((np.ones(len(places[0]), dtype=np.float32), places), shape=shape)
 
@@ -120,7 +122,7 @@ class Tally:
     # Further figures that are one sum over the documents divided by another.
     shares: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
-    def scores(self, final: bool = False) -> Metrics:
+    def scores(self, final: bool = False) -> dict[str, Any]:
         """`final` adds the intervals, and names the labels that have no AUROC."""
         once = np.ones((self.counts.hits.shape[1], 1), dtype=np.float32)
         overall, by_label = self.figures(once)
@@ -129,7 +131,7 @@ class Tally:
             label: {**_defined(by_label[label]), "support": int(support[label])}
             for label in support
         }
-        metrics: Metrics = {**_defined(overall), "per_label": per_label}
+        metrics: dict[str, Any] = {**_defined(overall), "per_label": per_label}
         if not final:
             return metrics
         if lacking := [label for label in self.rankings if "auroc" not in per_label.get(label, {})]:
@@ -164,7 +166,7 @@ class Tally:
                 by_label.setdefault(label, {})["auroc"] = area
         return self.revise(overall), by_label
 
-    def _add_intervals(self, metrics: Metrics, documents: int) -> None:
+    def _add_intervals(self, metrics: dict[str, Any], documents: int) -> None:
         samples = [self.figures(weights) for weights in resample(documents)]
         metrics["intervals"] = _intervals([overall for overall, _ in samples], metrics)
         for label, scores in metrics["per_label"].items():
@@ -185,7 +187,7 @@ def _defined(figures: Figures) -> dict[str, float]:
     return {name: float(values[0]) for name, values in figures.items() if np.isfinite(values[0])}
 
 
-def _intervals(samples: Sequence[Figures], estimates: Metrics) -> dict[str, list[float]]:
+def _intervals(samples: Sequence[Figures], estimates: dict[str, Any]) -> dict[str, list[float]]:
     intervals, tail = {}, (1 - CONFIDENCE) / 2
     for name in (name for name in estimates if name in samples[0]):
         values = np.concatenate([figures[name] for figures in samples])
@@ -198,9 +200,9 @@ def _intervals(samples: Sequence[Figures], estimates: Metrics) -> dict[str, list
     return intervals
 
 
-def spread(runs: Sequence[Metrics]) -> Metrics:
+def spread(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Give each score's mean, sample deviation and `values` over several seeds or folds."""
-    shared = (name for name in averages(runs[0]) if all(name in run for run in runs))
+    shared = (name for name in runs[0] if all(isinstance(run.get(name), float) for run in runs))
     by_metric = {name: [run[name] for run in runs] for name in shared}
     return {
         name: {"mean": statistics.fmean(values), "std": statistics.stdev(values), "values": values}

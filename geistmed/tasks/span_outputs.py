@@ -15,14 +15,13 @@ Each is learned only where those before it leave it open. So where spans neither
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from geistmed.data.document import Entity
 from geistmed.data.spans import entity_of
 from geistmed.tasks.attributes import Attributes
 from geistmed.tasks.encoding import Encoded, Word
 from geistmed.tasks.tags import touched_words
-from geistmed.tasks.task import IGNORE
+from geistmed.tasks.task import IGNORE, sigmoid
 
 # "gap" is the probability that a word between a span's first and last is no part of it.
 KINDS = ("inside", "start", "end", "gap", "span")
@@ -130,7 +129,7 @@ class TokenOutputs:
     def _by_word(self, column: int) -> np.ndarray:
         """Return each word's probability for one output."""
         sums = self.sums[:, column]
-        return expit((sums[self.stop] - sums[self.first]) / (self.stop - self.first))
+        return sigmoid((sums[self.stop] - sums[self.first]) / (self.stop - self.first))
 
     def spans(
         self, labels: Mapping[str, Columns], longest: int, least_score: float = POSSIBLE
@@ -159,7 +158,7 @@ class TokenOutputs:
                 ahead, scores = ahead[scores >= least_score], scores[scores >= least_score]
                 query = self.logits[self.first[first], -2 * RANK : -RANK]
                 pairs = self.logits[self.stop[ahead] - 1, -RANK:] @ query
-                scores *= expit(self.mean(first, ahead)[:, columns["span"]] + pairs)
+                scores *= sigmoid(self.mean(first, ahead)[:, columns["span"]] + pairs)
                 for last, score in zip(ahead.tolist(), scores.tolist(), strict=True):
                     if score >= least_score:
                         between = (word for word in range(first + 1, last) if gap[word] < 0.5)

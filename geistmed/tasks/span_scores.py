@@ -12,8 +12,8 @@ import numpy as np
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.data.spans import trimmed
 from geistmed.tasks.attributes import stated
-from geistmed.tasks.scores import Counts, Figures, Tally
-from geistmed.tasks.task import Items, Metrics
+from geistmed.tasks.scores import Counts, Figures, Items, Tally
+from geistmed.tasks.task import Metrics
 
 Spans = list[Entity]
 

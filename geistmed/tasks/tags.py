@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from geistmed.data.document import Entity
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded, Word, join_windows
+from geistmed.tasks.task import softmax
 
 OUTSIDE = "O"
 

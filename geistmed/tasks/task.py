@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,24 +14,31 @@ from geistmed.data.formats import Annotation
 from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError, count_of
 from geistmed.tasks.encoding import Encoded
+from geistmed.tasks.scores import Counts, Items, Tally
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from geistmed.tasks.scores import Tally
 
 log = logging.getLogger(__name__)
 
 IGNORE = -100  # a target that the loss leaves out
 
 Metrics = dict[str, Any]
-# What a document holds, or is predicted to hold. The label comes first; equal items are hits.
-Items = Collection[tuple[Any, ...]]
 
 
 def averages(metrics: Metrics) -> dict[str, float]:
     """Return the scores of the whole set, without those of each label and without intervals."""
     return {name: value for name, value in metrics.items() if isinstance(value, float)}
+
+
+def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Compute what scipy's function does, whose import takes longer than predicting a letter."""
+    exponentials = np.exp(logits - logits.max(axis, keepdims=True))
+    return exponentials / exponentials.sum(axis, keepdims=True)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
 
 
 def with_entities(document: Document, entities: Sequence[Entity]) -> Document:
@@ -128,10 +135,8 @@ class Task(ABC):
             return {(entity.label, *entity.parts) for entity in trimmed(document).entities or ()}
         return {(label,) for label in self.labels_of(document)}
 
-    def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> "Tally":
+    def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
         """Count each document's hits and errors, from which scores are quick to resample."""
-        from geistmed.tasks.scores import Counts, Tally  # which imports this module
-
         return Tally(Counts(list(map(self.items, gold)), list(map(self.items, predicted))))
 
     @abstractmethod

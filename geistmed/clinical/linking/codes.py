@@ -1,7 +1,10 @@
 """What the form of a code says in ICD-10, OPS and ATC, and the entries of a terminology."""
 
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from geistmed.data.document import Candidate
 
 ICD = re.compile(r"[A-Z]\d\d(?:\.\d+)?")
 OPS = re.compile(r"\d-\d\d[\da-z](?:\.[\da-z]{1,2})?")
@@ -49,3 +52,13 @@ def entry_of(cell: str, name: str, rank: int = 0) -> Entry:
 def category_of(code: str) -> str:
     """Returns the category of an ICD-10 or OPS code. Any other code is its own category."""
     return code.partition(".")[0] if ICD.fullmatch(code) or OPS.fullmatch(code) else code
+
+
+@dataclass(frozen=True)
+class Match:
+    """A text's code and candidates. It is ambiguous if unrelated codes are equally near."""
+
+    code: str | None
+    candidates: tuple[Candidate, ...]
+    second_code: str | None = None
+    is_ambiguous: bool = False

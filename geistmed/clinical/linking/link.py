@@ -11,9 +11,7 @@ from pathlib import Path
 
 from geistmed import progress
 from geistmed.claims import claiming
-from geistmed.clinical.linking.cache import cached_matcher
-from geistmed.clinical.linking.codes import Entry, category_of
-from geistmed.clinical.linking.matching import Match
+from geistmed.clinical.linking.codes import Entry, Match, category_of
 from geistmed.clinical.linking.printed import printed_codes
 from geistmed.clinical.linking.tables import TerminologyFile
 from geistmed.clinical.linking.wording import plain
@@ -143,6 +141,9 @@ class Linker:
     """
 
     def __init__(self, terminology: Terminologies, top: int = 5) -> None:
+        # Not at the top: scipy is slow to import, and `extract` may need no terminology.
+        from geistmed.clinical.linking.cache import cached_matcher
+
         require_positive(top=top)
         sources = _sources(terminology)
         self.labels = tuple(sources)

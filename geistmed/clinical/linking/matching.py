@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from geistmed.clinical.linking.codes import (
     ATC_SUBSTANCE,
     CLASSIFIED,
     Entry,
+    Match,
     category_of,
 )
 from geistmed.clinical.linking.similarity import NameIndex, Nearest, fit_index
@@ -40,16 +40,6 @@ _SCORED_NAMES = 25  # for each text
 _SECONDARY_TITLE = re.compile("anderenorts klassifiziert|in anderen Kapiteln klassifiziert")
 # An injury's words may lack its site, but its letter hardly does, so such a category is wrong.
 _SITELESS_TITLE = re.compile("nicht näher bezeichneten Körperregion$|Körperregion nicht näher bez")
-
-
-@dataclass(frozen=True)
-class Match:
-    """A text's code and candidates. It is ambiguous if unrelated codes are equally near."""
-
-    code: str | None
-    candidates: tuple[Candidate, ...]
-    second_code: str | None = None
-    is_ambiguous: bool = False
 
 
 class _Scored(NamedTuple):
