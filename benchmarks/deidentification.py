@@ -13,11 +13,11 @@ from statistics import median
 from benchmarks.measure import best_times, describe_machine, describe_ratio
 from geistmed import Anonymizer, Document, example_letters, read_documents
 from geistmed.clinical.deidentification.detector import is_common_age
-from geistmed.clinical.deidentification.leaks import LeakCounter
+from geistmed.clinical.deidentification.review import LeakCounter
 
 
 def measure_leaks(anonymizer: Anonymizer, files: Sequence[Path], in_capitals: bool) -> None:
-    """Prints what stays in each file and in all. Ages under 90 count as text that should stay."""
+    """Print what stays in each file and in all. Ages under 90 count as text that should stay."""
     overall, number = LeakCounter(), 0
     for file in files:
         counter, letters = LeakCounter(), read_documents(file, task="ner")
@@ -38,7 +38,7 @@ def _capitalized(letter: Document) -> Document:
 
 
 def measure_speed(models: Sequence[str | None], files: Sequence[Path], rounds: int) -> None:
-    """Prints each model's speed and peak memory. They take turns, each in a new process."""
+    """Print each model's speed and peak memory. They take turns, each in a new process."""
     runs: dict[str | None, list[tuple[float, float]]] = {model: [] for model in models}
     for model in [*models] * rounds:
         with get_context("spawn").Pool(1) as pool:
@@ -72,7 +72,7 @@ def _describe(counter: LeakCounter) -> str:
 
 
 def measure_medication(anonymizer: Anonymizer, file: Path) -> None:
-    """Prints how many of GerMedBench's drugs, doses and frequencies lose an occurrence."""
+    """Print how many of GerMedBench's drugs, doses and frequencies lose an occurrence."""
     cases = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
     results = anonymizer.stream(case["text"] for case in cases)
     kept = [
@@ -87,7 +87,7 @@ def measure_medication(anonymizer: Anonymizer, file: Path) -> None:
 
 
 def measure_growth(rounds: int) -> None:
-    """Prints the time without a model at ten times the size, in letters and in one text."""
+    """Print the time without a model at ten times the size, in letters and in one text."""
     texts = [letter.text for letter in example_letters()[:200]]
     anonymizer = Anonymizer(patterns_only=True, replace="surrogates", group_column="patient")
 

@@ -1,10 +1,11 @@
-"""The work of `geistmed corpus anonymize`. It guarantees nothing."""
+"""The command `corpus anonymize`, and the files that it writes. It guarantees nothing."""
 
 import logging
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import astuple, dataclass, fields, replace
 from functools import partial
 from inspect import signature
@@ -12,90 +13,36 @@ from pathlib import Path
 from typing import Any
 
 from geistmed import progress
-from geistmed.claims import claim_file, claiming
+from geistmed.claims import claim_file, claim_folder, claiming, is_empty
 from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
 from geistmed.clinical.deidentification.findings import Finding
-from geistmed.clinical.deidentification.leaks import LeakCounter, Leaks
-from geistmed.clinical.deidentification.report import Report
-from geistmed.clinical.deidentification.results import ResultFiles
+from geistmed.clinical.deidentification.review import LeakCounter, Leaks, Report
+from geistmed.clinical.deidentification.settings import AnonymizeSettings
+from geistmed.data.corpora import JSON_LINES
 from geistmed.data.detection import MARKUP
-from geistmed.data.document import Document
+from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation
-from geistmed.data.locations import Data, describe, input_paths
+from geistmed.data.layout.columns import fold
+from geistmed.data.locations import describe, input_paths
 from geistmed.data.readers import inception
 from geistmed.data.reading import ReadSettings, read_corpus, read_documents
-from geistmed.errors import GeistmedError
+from geistmed.data.writers.names import with_files
+from geistmed.errors import GeistmedError, listed
+from geistmed.inference.evaluation.report.page import claim_report
 from geistmed.inference.resuming import Journal, model_digest
 from geistmed.inference.screening import ScreenedDocuments, Skip
-from geistmed.outputs import PathLike
+from geistmed.outputs import staged_file, staged_folder
+from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
 
 log = logging.getLogger(__name__)
 
 SPANS = Annotation("entities")
 
-
-@dataclass(frozen=True)
-class AnonymizeSettings(ReadSettings):
-    """What `anonymize` reads, replaces and writes.
-
-        AnonymizeSettings("letters/", "anonymized.jsonl", review="review.csv")
-
-    In Python, `corpus`, `known` and `gold` may also be data in memory.
-
-    Attributes:
-        corpus: The letters: files, folders, globs or Hub datasets.
-        out: A JSON Lines file, or FOLDER/ for a text file for each letter.
-        model: An entity model's folder or Hub id. By default it is the ready model `deid`.
-        review: A CSV file that lists each replacement. It holds the identifiers.
-        leave: A label that is not replaced. There may be several.
-        keep_ids: Copy the ids, unchecked, in place of numbers. An id is often a file's name, and
-            that a patient's.
-        keep_labels: Copy the documents' class labels, unchecked.
-        device: auto, cpu, cuda or mps.
-        max_length: The most tokens that the model reads at once.
-        replace: labels, or surrogates: made-up values and shifted dates.
-        key: The file of a secret that makes surrogates and pseudonyms the same in every run. It is
-            made if it is absent.
-        known: A table of each patient's names, dates and numbers. It needs `--group-column`.
-        use_spans: Replace the input's own spans, and search for no others.
-        gold: Letters with marked identifiers, on which to measure what stays.
-        found: A JSON Lines file for the originals with the findings as spans, to be corrected.
-        patterns_only: Use no model. Most names and places then stay.
-        min_probability: The probability of being any identifier from which a word is replaced.
-        always: A list of staff, wards and towns that always go, one on each line.
-        never: A list of words and phrases that stay, one on each line.
-        keep_column: Another column to copy, unchecked. There may be several.
-        skip_bad: Leave out documents that cannot be read, and list them.
-        resume: Go on from where an interrupted run with the same `--out` stopped.
-        report: An HTML file for the record of the run and the marked letters. It holds the
-            identifiers.
-        group_column: The column that says which patient a letter is of. A pseudonym takes its
-            place.
-    """
-
-    corpus: Data
-    out: PathLike
-    model: PathLike | None = None
-    review: PathLike | None = None
-    leave: str | Sequence[str] = ()
-    keep_ids: bool = False
-    keep_labels: bool = False
-    device: str = "auto"
-    max_length: int | None = None
-    replace: str = "labels"
-    key: PathLike | None = None
-    known: Data | None = None
-    use_spans: bool = False
-    gold: Data | None = None
-    found: PathLike | None = None
-    patterns_only: bool = False
-    min_probability: float | None = None
-    always: PathLike | None = None
-    never: PathLike | None = None
-    keep_column: str | Sequence[str] = ()
-    skip_bad: bool = False
-    resume: bool = False
-    report: PathLike | None = None
+CONTEXT = 40  # characters on each side of a finding in the review list
+REVIEW_COLUMNS = (
+    *("id", "original_id", "field", "start", "end", "label", "found_by"),
+    *("before", "text", "after", "score", "replacement"),
+)
 
 
 @dataclass(frozen=True)
@@ -125,7 +72,7 @@ class AnonymizeResult:
 
 @claiming()
 def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
-    """Writes a corpus with its identifiers replaced. Some will be missed.
+    """Write a corpus with its identifiers replaced. Some will be missed.
 
         anonymize(AnonymizeSettings("letters/", "anonymized.jsonl")).documents
 
@@ -177,7 +124,7 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
 
 
 def _claim_key(settings: AnonymizeSettings) -> list[Path]:
-    """Claims a key that is to be made, and returns all inputs, which no output may touch."""
+    """Claim a key that is to be made, and return all inputs, which no output may touch."""
     inputs = input_paths(
         settings.corpus, settings.known, settings.gold, settings.always, settings.never
     )
@@ -210,9 +157,9 @@ def _check_all(
     documents: ScreenedDocuments,
     settings: AnonymizeSettings,
     anonymizer: Anonymizer,
-    files: ResultFiles,
+    files: "ResultFiles",
 ) -> int:
-    """Reads the corpus once before any long work, and returns the number of its documents."""
+    """Read the corpus once before any long work, and return the number of its documents."""
     total, knows_a_patient = 0, False
     span_labels, columns = set[str](), set[str]()
     for document in progress.track(documents, "Checking"):
@@ -235,7 +182,7 @@ def _check_all(
 
 
 def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> dict[str, Any]:
-    """Returns what decides the detector's findings, which are all that a journal saves."""
+    """Return what decides the detector's findings, which are all that a journal saves."""
     names = ("patterns_only", "use_spans", "min_probability", "max_length")
     model = anonymizer.detector.model
     return {name: getattr(settings, name) for name in names} | {
@@ -260,7 +207,7 @@ def _from_json(row: list[Any], anonymizer: Anonymizer) -> Finding:
 
 @contextmanager
 def _discreet_readers() -> Iterator[None]:
-    """Counts the readers' warnings and shows none, since they name files and quote lines."""
+    """Count the readers' warnings and show none, since they name files and quote lines."""
     readers, warnings = logging.getLogger("geistmed.data"), dict[str, str]()
     handler = logging.Handler(logging.WARNING)
     vars(handler)["emit"] = lambda record: warnings.update({record.getMessage(): record.name})
@@ -308,3 +255,151 @@ class _Gold:
         for anonymized in anonymizer.run(rest) if rest else ():
             self.add(anonymized)
         return self._counter.result()
+
+
+class ResultFiles:
+    """The outputs of a run, which are claimed when this is made.
+
+    Attributes:
+        out: The JSON Lines file, or the folder of text files.
+        review: The list of replacements.
+        report: The page with the letters and the record of the run.
+        columns: Beside a folder, the table of what a text file cannot hold.
+    """
+
+    def __init__(self, settings: AnonymizeSettings, inputs: Sequence[Path]) -> None:
+        self._settings = settings
+        wanted = settings.keep_column
+        self._kept_columns = [wanted] if isinstance(wanted, str) else list(wanted)
+        if settings.group_column and fold(settings.group_column) in map(fold, self._kept_columns):
+            raise GeistmedError(
+                f"'{settings.group_column}' is the --group-column, which gets a pseudonym. "
+                "Take it out of --keep-column."
+            )
+        self._table_columns = [*filter(None, [settings.group_column]), *self._kept_columns]
+        self._is_folder = os.fspath(settings.out).endswith(("/", os.sep))
+        self._is_folder |= Path(settings.out).is_dir()
+        self.columns: Path | None = None
+        if self._is_folder:
+            self.out = self._claim_folder(inputs)
+        else:
+            self.out = claim_file(settings.out, inputs, JSON_LINES)
+        # None of these may get into a folder that is meant to be handed on.
+        apart = [*inputs, self.out] if self._is_folder else inputs
+        self.review = claim_file(settings.review, apart, CSV) if settings.review else None
+        self._found = claim_file(settings.found, apart, JSON_LINES) if settings.found else None
+        self.report = claim_report(settings.report, apart) if settings.report else None
+        self._left_out = Counter[str]()
+
+    def _claim_folder(self, inputs: Sequence[Path]) -> Path:
+        settings = self._settings
+        folder = claim_folder(settings.out, True, inputs)
+        if not is_empty(folder):
+            raise GeistmedError(f"{folder} is not empty. Choose another folder.")
+        if settings.key and Path(settings.key).resolve().is_relative_to(folder.resolve()):
+            raise GeistmedError(f"The key must not lie in {folder}. Keep it with the originals.")
+        if self._table_columns or settings.keep_labels:
+            self.columns = claim_file(f"{os.path.abspath(folder)}-columns.csv", inputs)
+        return folder
+
+    def check(self, document: Document) -> None:
+        """Raise an error for a document that the output cannot hold."""
+        if self._is_folder and document.text_pair is not None:
+            raise GeistmedError(
+                f"{document.origin} has two texts, and a text file holds one. Write a .jsonl file."
+            )
+
+    def check_columns(self, present: Collection[str]) -> None:
+        """Raise an error if a column to keep is in no document."""
+        folded = set(map(fold, present))
+        if missing := [name for name in self._kept_columns if fold(name) not in folded]:
+            raise GeistmedError(
+                f"No document has the column {listed(missing)} of --keep-column. Their other "
+                f"columns are: {listed(present) or 'none'}. --keep-ids and --keep-labels copy the "
+                "columns of ids and labels."
+            )
+
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[Anonymized], None]]:
+        """Yield a function that writes one document. The files appear when the block succeeds."""
+        with ExitStack() as stack:
+            add_finding = stack.enter_context(
+                staged_sheet(self.review, REVIEW_COLUMNS, private=True)
+            )
+            originals = (
+                stack.enter_context(staged_file(self._found, private=True)) if self._found else None
+            )
+            write_result = stack.enter_context(
+                self._letters() if self._is_folder else self._lines()
+            )
+
+            def write(anonymized: Anonymized) -> None:
+                result, original = self._with_kept(anonymized), anonymized.original
+                write_result(result)
+                for row in _review_rows(anonymized) if self.review else ():
+                    add_finding(result.id, original.id, *row)
+                if originals:
+                    found = anonymized.findings[0]
+                    spans = tuple(Entity(span.start, span.end, span.label) for span in found)
+                    originals.write(
+                        replace(original, entities=spans, relations=()).to_json() + "\n"
+                    )
+
+            yield write
+        if count := self._left_out["labels"]:
+            log.warning(
+                "The labels of %d documents are left out. --keep-labels copies them.", count
+            )
+        if count := self._left_out["columns"]:
+            log.warning(
+                "The other columns of %d documents may identify, and are left out. --keep-column "
+                "copies one.",
+                count,
+            )
+
+    @contextmanager
+    def _lines(self) -> Iterator[Callable[[Document], object]]:
+        with staged_file(self.out) as stream:
+            yield lambda document: stream.write(document.to_json() + "\n")
+
+    @contextmanager
+    def _letters(self) -> Iterator[Callable[[Document], object]]:
+        has_labels = self._settings.keep_labels
+        header = ["file", *self._table_columns, *["labels"] * has_labels]
+        with staged_sheet(self.columns, header) as add_row, staged_folder(self.out, ()) as folder:
+
+            def write(document: Document) -> None:
+                [(_, file)] = with_files([document], folder, ".txt", subfolders=True)
+                file.write_text(document.text, "utf-8", newline="")
+                meta = {fold(name): value for name, value in document.meta.items()}
+                cells = [meta.get(fold(name), "") for name in self._table_columns]
+                labels = "|".join(document.labels or filter(None, [document.label]))
+                add_row(file.relative_to(folder).as_posix(), *cells, *[labels] * has_labels)
+
+            yield write
+
+    def _with_kept(self, anonymized: Anonymized) -> Document:
+        """Return the result with what the user has asked to copy, and count what is left out."""
+        settings, original, result = self._settings, anonymized.original, anonymized.result
+        wanted = set(map(fold, self._kept_columns))
+        kept = {name: value for name, value in original.meta.items() if fold(name) in wanted}
+        result = replace(result, meta=result.meta | kept)
+        self._left_out["columns"] += len(original.meta) > len(result.meta)
+        if settings.keep_labels:
+            result = replace(result, label=original.label, labels=original.labels)
+        elif original.label or original.labels:
+            self._left_out["labels"] += 1
+        return replace(result, id=original.id) if settings.keep_ids else result
+
+
+def _review_rows(anonymized: Anonymized) -> Iterator[tuple[object, ...]]:
+    for place, text in enumerate(anonymized.original.texts):
+        field = ("text", "text_pair")[place]
+        for finding, new in zip(
+            anonymized.findings[place], anonymized.replacements[place], strict=True
+        ):
+            start, end = finding.start, finding.end
+            before, after = text[max(start - CONTEXT, 0) : start], text[end : end + CONTEXT]
+            score = "" if finding.score is None else f"{finding.score:.2f}"
+            found = field, start, end, finding.label, finding.found_by
+            yield *found, before, text[start:end], after, score, new

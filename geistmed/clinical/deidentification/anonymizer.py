@@ -8,7 +8,6 @@ from itertools import tee
 from typing import Any
 
 from geistmed.clinical.deidentification.detector import Detector, Findings
-from geistmed.clinical.deidentification.drugs import drugs_among
 from geistmed.clinical.deidentification.findings import (
     DOUBT,
     LABELS,
@@ -17,12 +16,20 @@ from geistmed.clinical.deidentification.findings import (
     in_original,
     merge,
 )
-from geistmed.clinical.deidentification.key import PatientHash, load_key
-from geistmed.clinical.deidentification.known import identifiers_of, read_known
-from geistmed.clinical.deidentification.names import Names, is_common_noun, name_words
-from geistmed.clinical.deidentification.phrases import Identifiers
-from geistmed.clinical.deidentification.site_lists import read_always, read_never
-from geistmed.clinical.deidentification.surrogates import Surrogates
+from geistmed.clinical.deidentification.lists import (
+    identifiers_of,
+    read_always,
+    read_known,
+    read_never,
+)
+from geistmed.clinical.deidentification.surrogates import PatientHash, Surrogates, load_key
+from geistmed.clinical.deidentification.words import (
+    Identifiers,
+    Names,
+    drugs_among,
+    is_common_noun,
+    name_words,
+)
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
@@ -127,12 +134,12 @@ class Anonymizer:
         self._key = load_key(key)
 
     def __call__(self, text: str) -> str:
-        """Returns one text with its identifiers replaced."""
+        """Return one text with its identifiers replaced."""
         [document] = self.stream([text])
         return document.text
 
     def stream(self, documents: Iterable[Any]) -> Iterator[Document]:
-        """Yields new documents in the order given, with numbers for ids and only their texts.
+        """Yield new documents in the order given, with numbers for ids and only their texts.
 
         It takes strings, dicts or Documents, a DataFrame or a `datasets.Dataset`. With a
         `group_column`, all are read before the first is yielded, and `meta` holds the patient's
@@ -143,12 +150,12 @@ class Anonymizer:
         return (anonymized.result for anonymized in self.run(given))
 
     def run(self, documents: Iterable[Document]) -> Iterator[Anonymized]:
-        """Does what `stream` does, and also yields the originals and the findings."""
+        """Do what `stream` does, and also yield the originals and the findings."""
         checked, again = tee(map(self.check, documents))
         return self.rewrite(zip(checked, self.detector.detect(again), strict=True))
 
     def check(self, document: Document) -> Document:
-        """Returns the document, or raises an error if it cannot be de-identified as asked."""
+        """Return the document, or raise an error if it cannot be de-identified as asked."""
         check_text(document)
         if self._use_spans and (document.entities is None or document.text_pair is not None):
             raise GeistmedError(
@@ -159,7 +166,7 @@ class Anonymizer:
         return document
 
     def check_leave(self, span_labels: Iterable[str] = ()) -> None:
-        """Raises an error if a label to leave is none that a finding can have."""
+        """Raise an error if a label to leave is none that a finding can have."""
         labels = {*LABELS, *self.detector.model_labels, *span_labels}
         if unknown := self._leave - labels:
             raise GeistmedError(
@@ -168,12 +175,12 @@ class Anonymizer:
             )
 
     def has_known_row(self, document: Document) -> bool:
-        """Says whether the table of known values has a row for the document's patient."""
+        """Say whether the table of known values has a row for the document's patient."""
         name = group_of(document, self._group_column) if self._group_column else ""
         return name in (self._known_rows or {})
 
     def rewrite(self, detected: Iterable[tuple[Document, Findings]]) -> Iterator[Anonymized]:
-        """Adds the other findings to those of the detector, and replaces them all."""
+        """Add the other findings to those of the detector, and replace them all."""
         if self._group_column is None:  # Each document is a patient of its own.
             for number, (document, findings) in enumerate(detected, 1):
                 patient = _Patient()
@@ -199,7 +206,7 @@ class Anonymizer:
                 log.warning("%d of %d patients have no row in --known.", lacking, len(patients))
 
     def _complete(self, document: Document, detected: Findings, patient: _Patient) -> Findings:
-        """Adds the input's spans and the listed values, and learns the patient's names."""
+        """Add the input's spans and the listed values, and learn the patient's names."""
         completed = []
         for text, by_detector in zip(document.texts, detected, strict=True):
             view, entities = View(text), document.entities if self._use_spans else None
@@ -264,7 +271,7 @@ class Anonymizer:
         return Anonymized(document, merged, result, replacements, doubts)
 
     def _repeats(self, text: str, names: Names, doubts: list[Finding]) -> Iterator[Finding]:
-        """Finds the patient's names again. The model says whether "Leber" is the organ."""
+        """Find the patient's names again. The model says whether "Leber" is the organ."""
         view = View(text)
         repeats = list(in_original(view, names.find(view)))
         if repeats and self.detector.rules.knows_clinical_text:
@@ -278,7 +285,7 @@ class Anonymizer:
 
 
 def _covered(text: str, findings: Iterable[Finding]) -> bytearray:
-    """Marks each character that lies in a finding."""
+    """Mark each character that lies in a finding."""
     covered = bytearray(len(text))
     for finding in findings:
         covered[finding.start : finding.end] = b"\1" * (finding.end - finding.start)
@@ -286,7 +293,7 @@ def _covered(text: str, findings: Iterable[Finding]) -> bytearray:
 
 
 def _spare(staying: Iterable[Finding], text: str, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Takes what is to stay out of the findings."""
+    """Take what is to stay out of the findings."""
     kept = _covered(text, staying)
     for finding in findings:
         if not any(kept[finding.start : finding.end]) or finding.label in ("EMAIL", "URL"):

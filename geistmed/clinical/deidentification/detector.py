@@ -10,13 +10,13 @@ from typing import Any
 from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
 from geistmed.clinical.deidentification.findings import DOUBT, Finding, common_label, in_original
-from geistmed.clinical.deidentification.names import is_common_noun
 from geistmed.clinical.deidentification.patterns import (
     ANNOUNCED,
     FIXED_FORMS,
     find_patterns,
     is_measurement,
 )
+from geistmed.clinical.deidentification.words import is_common_noun
 from geistmed.data.document import Document, Entity
 from geistmed.data.names import first_names
 from geistmed.data.view import Page, View
@@ -136,7 +136,7 @@ class Detector:
         )
 
     def detect(self, documents: Iterable[Document]) -> Iterator[Findings]:
-        """Yields the findings of each document, in order. The model reads ahead to form batches."""
+        """Yield the findings of each document, in order. The model reads ahead to form batches."""
         if not (predictor := self._predictor):
             yield from (list(map(self._by_patterns, document.texts)) for document in documents)
             return
@@ -187,7 +187,7 @@ class Detector:
 
 
 def _beside(text: str, findings: list[Finding], doubts: list[Finding]) -> Iterator[Finding]:
-    """Yields the words that complete a name, street or id, and marks the other doubts as such."""
+    """Yield the words that complete a name, street or id, and mark the other doubts as such."""
     kinds = {edge: common_label(one.label) for one in findings for edge in (one.start, one.end)}
     for doubt in doubts:
         before = doubt.start - text.endswith((" ", "-"), 0, doubt.start)
@@ -202,7 +202,7 @@ def _beside(text: str, findings: list[Finding], doubts: list[Finding]) -> Iterat
 
 
 def is_common_age(text: str) -> bool:
-    """Says whether the text is one age under 90, which matters to medicine and tells little."""
+    """Say whether the text is one age under 90, which matters to medicine and tells little."""
     if numbers := re.findall(r"\d+", text):
         return len(numbers) == 1 and int(numbers[0][:4]) < IDENTIFYING_AGE
     return not re.search("neunzig|hundert", text, re.IGNORECASE)

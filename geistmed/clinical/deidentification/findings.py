@@ -49,20 +49,20 @@ class Finding:
 
 @lru_cache(maxsize=1024)
 def common_label(label: str) -> str:
-    """Returns the one of `LABELS` that a label or a column's name means, or else the label."""
+    """Return the one of `LABELS` that a label or a column's name means, or else the label."""
     matching = (name for name, sign in _SYNONYMS.items() if re.search(sign, label, re.IGNORECASE))
     return next(matching, label)
 
 
 def in_original(view: View, findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Moves findings from the offsets of a view to those of its original text."""
+    """Move findings from the offsets of a view to those of its original text."""
     for finding in findings:
         start, end = view.original_span(finding.start, finding.end)
         yield replace(finding, start=start, end=end)
 
 
 def merge(text: str, findings: Sequence[Finding]) -> list[Finding]:
-    """Joins findings that overlap, and the words of a name, and returns them in order.
+    """Join findings that overlap, and the words of a name, and return them in order.
 
     A sure finding names what is joined before a doubtful one does, and then the earliest listed.
     """

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from geistmed.clinical.deidentification.findings import Finding
-from geistmed.clinical.deidentification.names import PARTICLES, SALUTATION, TITLE
 from geistmed.data.names import first_names
 
 
@@ -19,6 +18,17 @@ class Pattern(NamedTuple):
     expression: str
     is_sure: bool = True
 
+
+PARTICLES = frozenset(
+    "von vom van de del della di da du dos le la zu zur zum ter ten der den al el bin ibn".split()  # noqa: SIM905
+)
+_DEGREE = (
+    r"(?:Dres|Drs|Dra|Dr|DR|DDr|Prof|PROF|Professor(?:in)?|Priv|Doz|PD|Prim|Dipl|Mag|Univ|Ass"
+    r"|OA|OÄ|DGK[SP])"
+)
+_DISCIPLINE = r"(?:med|MED|dent|vet|rer|nat|pol|habil|phil|mult|univ|Psych|Ing|Med|h\. ?c)"
+TITLE = re.compile(rf"\b{_DEGREE}\b\.?(?:[ -]?(?:{_DEGREE}|{_DISCIPLINE})\b\.?){{0,7}}")
+SALUTATION = re.compile(r"\b(?:Herrn?|HERRN?|Frau|FRAU)\b|\b(?:Hrn?|Fr)\.")
 
 _UNIT = (
     r"(?:[mµμunkd]?[gl]|[cmµμ]m|[mµμ]mol|mmHg|[IU]\.? ?E|I?U|kcal|c?Gy|[MG]Bq|ms|k?Hz|mval|Uhr|Tbl"
@@ -132,12 +142,12 @@ _NUMERIC_DATE = re.compile(rf"(?<![\d./]){_DAY}([./-]){_MONTH}\1(?:{_YEAR}|\d\d)
 
 
 def is_measurement(text: str, start: int, end: int) -> bool:
-    """Says whether a span is a short number with a unit after it, such as a dose or a weight."""
+    """Say whether a span is a short number with a unit after it, such as a dose or a weight."""
     return bool(_SHORT_NUMBER.fullmatch(text, start, end) and _THEN_UNIT.match(text, end))
 
 
 def find_patterns(text: str, patterns: tuple[Pattern, ...]) -> Iterator[Finding]:
-    """Yields the matches of these patterns in the text of a view. They may overlap."""
+    """Yield the matches of these patterns in the text of a view. They may overlap."""
     undated = _NUMERIC_DATE.sub(lambda date: "#" * len(date[0]), text)
     for label, expression, is_sure in patterns:
         for match in re.finditer(expression, undated if label == "PHONE" else text):

@@ -57,7 +57,7 @@ class DemoResult:
 
 
 def run_demo(settings: DemoSettings) -> DemoResult:
-    """Tries the ready models on a letter. With the default settings, it trains nothing.
+    """Try the ready models on a letter. With the default settings, it trains nothing.
 
         print(run_demo(DemoSettings()).anonymized)
 

@@ -179,7 +179,7 @@ def _screened(settings: ExtractSettings, task: Task) -> ScreenedDocuments:
 
 
 def _patient(document: Document, column: str | None) -> str:
-    """Returns a letter's patient as the user wrote it, with any leading zeros."""
+    """Return a letter's patient as the user wrote it, with any leading zeros."""
     named = (
         cell for name, cell in document.meta.items() if fold(name) == fold(column or "patient")
     )
@@ -203,7 +203,7 @@ def _page(document: Document) -> Document:
 def _predict(
     documents: Iterator[Document], settings: ExtractSettings, model: PathLike
 ) -> Iterator[Any]:
-    """Yields each page's spans and relations as the journal stores them, without any text."""
+    """Yield each page's spans and relations as the journal stores them, without any text."""
     for page in settings.load(model).with_unsure_spans(map(_page, documents)):
         spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
         yield spans, [[link.label, link.head, link.tail] for link in page.relations]

@@ -36,7 +36,7 @@ _NUMERAL = re.compile("[IVX]+|Grad")
 
 
 def mended(page: Document) -> Document:
-    """Returns the prediction with whole names. Pieces become one span, and bare anatomy goes."""
+    """Return the prediction with whole names. Pieces become one span, and bare anatomy goes."""
     parted = [_parts(page.text, span) for span in page.entities or ()]
     page = page.edit_entities(
         [*(one[0] for one in parted), *(p for one in parted for p in one[1:])]
@@ -71,7 +71,7 @@ def mended(page: Document) -> Document:
 
 
 def confirmed(page: Document, least_score: float) -> Document:
-    """Keeps a span below the model's threshold only if it has a code, or is a name that we know.
+    """Keep a span below the model's threshold only if it has a code, or is a name that we know.
 
     Text that is unlike the model's own lowers its scores, but not what such a second source says.
     """
@@ -113,7 +113,7 @@ def _anatomy() -> frozenset[str]:
 
 
 def _parts(text: str, span: Entity) -> list[Entity]:
-    """Parts a diagnosis that runs on into the next line, sentence or condition."""
+    """Part a diagnosis that runs on into the next line, sentence or condition."""
     if span.label != "DIAGNOSIS" or span.fragments or _score(span) >= _SURE_OF_EDGES:
         return [span]
     gaps = _NEXT_CONDITION.finditer(text, span.start, span.end)

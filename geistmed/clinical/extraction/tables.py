@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from geistmed.clinical.extraction import merging
-from geistmed.clinical.extraction.letter import Letter
-from geistmed.clinical.extraction.measurements import number_and_unit
+from geistmed.clinical.extraction.letter import Finding, Letter, diagnoses, drugs, number_and_unit
 from geistmed.clinical.extraction.variables import LABELS, Variable, strongest
 from geistmed.data.document import Entity
 from geistmed.data.groups import group_name
@@ -52,7 +50,7 @@ class Tables:
         for name, value in letter.document.meta.items():
             if name != "patient" or as_text(value) != patient:
                 shared[META + name if name in self._taken else name] = as_text(value)
-        findings = {"DIAGNOSIS": merging.diagnoses(letter), "DRUG": merging.drugs(letter)}
+        findings = {"DIAGNOSIS": diagnoses(letter), "DRUG": drugs(letter)}
         for name, rows in {
             "diagnoses": (_diagnosis_row(letter, finding) for finding in findings["DIAGNOSIS"]),
             "medication": (_finding_row(letter, finding) for finding in findings["DRUG"]),
@@ -69,7 +67,7 @@ class Tables:
         self._undecided.extend([(shared, values)])
 
     def finish(self) -> None:
-        """Fills in the variables. Only now is it known what each is of, where no label says so."""
+        """Fill in the variables. Only now is it known what each is of, where no label says so."""
         labels = {variable.name: self._label(variable) for variable in self._variables}
         patients, unmatched = dict[str, Row](), set(labels)
         for shared, by_label in self._undecided:
@@ -112,7 +110,7 @@ class Tables:
 
 
 def _after(patient: Row, letter: Row, labels: dict[str, str]) -> Row:
-    """Returns a patient's row after a further letter. Other columns stay where all agree."""
+    """Return a patient's row after a further letter. Other columns stay where all agree."""
     row = {name: cell for name, cell in patient.items() if letter.get(name) == cell}
     for name, label in labels.items():
         latest = letter[name] if letter[name] != "" else patient[name]
@@ -121,7 +119,7 @@ def _after(patient: Row, letter: Row, labels: dict[str, str]) -> Row:
     return row | {"document": documents, "patient": patient["patient"]}
 
 
-def _finding_row(letter: Letter, finding: merging.Finding) -> Row:
+def _finding_row(letter: Letter, finding: Finding) -> Row:
     span, coded = finding.decisive.span, finding.coded
     return finding.details | {
         "text": finding.text,
@@ -132,7 +130,7 @@ def _finding_row(letter: Letter, finding: merging.Finding) -> Row:
     }
 
 
-def _diagnosis_row(letter: Letter, finding: merging.Finding) -> Row:
+def _diagnosis_row(letter: Letter, finding: Finding) -> Row:
     coded = finding.coded
     return _finding_row(letter, finding) | {
         "second_code": coded.second_code or "",

@@ -7,10 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from geistmed.clinical.extraction.letter import Letter, Mention
-from geistmed.clinical.extraction.measurements import NUMBER, number_and_unit
-from geistmed.clinical.extraction.merging import Finding
-from geistmed.clinical.extraction.terms import status_by_cues, term_pattern
+from geistmed.clinical.extraction.letter import NUMBER, Finding, Letter, Mention, number_and_unit
 from geistmed.clinical.linking.link import Linker
 from geistmed.data.formats import ReadSettings
 from geistmed.data.layout.columns import fold
@@ -33,6 +30,29 @@ _AS_DRUG = {"present": "current", "past": "stopped", "family": ""}  # the others
 _AROUND_A_NAME = re.compile(r"(?i)\(.*\)|serum|wert|spiegel|score|\bim\b|^s-|\W")
 _FOLLOWING_VALUE = re.compile(rf"[ \t:=]+([<>]? ?{NUMBER})")
 
+_ENDING = "(?:e[mnrs]?|[ns])?"
+_SPELLINGS = {"a": "(?:ae?|ä)", "o": "(?:oe?|ö)", "u": "(?:ue?|ü)", "ss": "(?:ss|ß)", "k": "[ckz]"}
+_PLAIN = str.maketrans("äöücz", "aoukk")
+
+# For each status, its cues before the term, and those after it. An earlier status goes first.
+_CUES = {
+    "family": (r"famili\w+|(mutter|vater|bruder|schwester)(?=:| mit| hatte)", r".*in der familie"),
+    "hypothetical": (
+        r"frage\w*|zum ausschluss|risik\w+|gefahr|impfung|prophylaxe",
+        r"\W?(risiko|gefahr|prophylaxe|impfung|screening)|[^.]*\?",
+    ),
+    "suspected": (
+        r"v\. ?a\.|verdacht|verdächtig|dd|fraglich\w*|möglich\w*|a\. ?e\.|am ehesten",
+        r"\W?(verd[aä]cht|suspekt)|[^,]*(nicht (\w+ )?aus(zu|ge)schl|möglich|fraglich)",
+    ),
+    "absent": (
+        r"kein\w*|ohne|weder|ausschluss|ø",
+        r"(frei|los)|\w*[:\s]+(nein|☐ ja|[SR]\b)|[^,]*(ausgeschlossen|verneint|\bnicht\b)",
+    ),
+    "past": (r"z\. ?n\.|zustand nach|st\. ?p\.|status nach", r"[^,]*(ausgeheilt|abgesetzt)"),
+}
+_NEW_CLAUSE = re.compile(r"(?i);|\b(aber|jedoch|sondern|bei|bekannte\w*)\b")
+
 
 @dataclass
 class Variable:
@@ -46,7 +66,7 @@ class Variable:
     def values(
         self, letter: Letter, findings: Mapping[str, Sequence[Finding]]
     ) -> tuple[dict[str, Value], dict[str, Value]]:
-        """Returns for each label the value by the model's spans, and the one by unmarked terms."""
+        """Return for each label the value by the model's spans, and the one by unmarked terms."""
         hits = sorted(hit.span() for term in self.terms for hit in term.finditer(letter.text))
 
         def within(mention: Mention, start: int, end: int) -> bool:
@@ -83,7 +103,7 @@ class Variable:
 
 
 def strongest(label: str, statuses: Iterable[Value]) -> Value:
-    """Returns the status that counts among several, or nothing if none sets a variable."""
+    """Return the status that counts among several, or nothing if none sets a variable."""
     given = set(statuses) - {"hypothetical"}
     return next((status for status in STATUSES[label] if status in given), "")
 
@@ -94,7 +114,7 @@ def _last_number(values: Sequence[str], letter: Letter) -> Value:
 
 
 def _file_rows(file: Path) -> Iterator[tuple[str, str, str, str]]:
-    """Yields the place of each row, and its variable, match and label."""
+    """Yield the place of each row, and its variable, match and label."""
     if not file.is_file():
         raise GeistmedError(f"{file}: there is no such file. Check --variables.")
     rows: Iterator[tuple[int, list[str]]]
@@ -117,7 +137,7 @@ def _file_rows(file: Path) -> Iterator[tuple[str, str, str, str]]:
 
 
 def read_variables(given: Variables, linker: Linker | None) -> list[Variable]:
-    """Reads and checks the definitions, whose codes the `linker`'s terminologies must have."""
+    """Read and check the definitions, whose codes the `linker`'s terminologies must have."""
     if isinstance(given, Mapping):
         several = {name: [m] if isinstance(m, str) else m for name, m in given.items()}
         rows = [("The variables", name, ";".join(several[name]), "") for name in several]
@@ -172,3 +192,38 @@ def _settle_label(where: str, variable: Variable, ends: list[str], linker: Linke
         raise GeistmedError(f"{where}: no --terminology has the code {code}. Give one, or a term.")
     elif linker:
         log.warning("%s: no terminology has the code %s.", where, code)
+
+
+def _spelled(word: str) -> str:
+    plain = re.sub("(?<=[aou])e", "", word.casefold()).translate(_PLAIN)
+    return re.sub(r"ss|.", lambda part: _SPELLINGS.get(part[0], re.escape(part[0])), plain)
+
+
+def term_pattern(term: str) -> re.Pattern[str]:
+    """Match a term inflected and within compounds, but an abbreviation only as a whole word."""
+    *words, last = re.split(r"[\s-]+", term.strip().strip("-."))
+
+    def is_short(word: str) -> bool:
+        return len(word) <= 3 or (len(word) <= 5 and not word[1:].islower())
+
+    def inflected(word: str) -> str:
+        stem = re.sub(r"(?i)(?<=\w{4})e[mnrs]?\Z", "", word)
+        return re.escape(word) if is_short(word) else _spelled(stem) + _ENDING
+
+    # "Infiltration" and "infiltrativ" are other words than "Infiltrat", and no compounds of it.
+    compound = "" if is_short(last) else rf"|{_spelled(last)}(?!ion|iv)(?=\w{{3}})"
+    start = r"\b" if is_short([*words, last][0]) else ""
+    before = "".join(inflected(word) + r"[\s-]*" for word in words)
+    return re.compile(rf"{start}{before}(?:{inflected(last)}(?!\w){compound})", re.IGNORECASE)
+
+
+def status_by_cues(letter: Letter, start: int, end: int) -> str:
+    """Return the status, as of a diagnosis, that the words of its clause give a term."""
+    first, last = letter.sentence(start, end)
+    before, after = _NEW_CLAUSE.split(letter.text[first:start])[-1], letter.text[end:last]
+    if not re.search(r"\b(oder|bzw|noch)\b", before + after):  # Else commas part a list's items.
+        before = before.rpartition(", ")[2]
+    for status, (leading, trailing) in _CUES.items():
+        if re.search(rf"(?i)(?<!\w)({leading})(?!\w)", before) or re.match(trailing, after, re.I):
+            return status
+    return "present"

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import geistmed
-from geistmed.clinical.deidentification.headings import label_of_heading
+from geistmed.clinical.deidentification.lists import label_of_heading
 from tests.data.samples import save
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import geistmed
-from geistmed.clinical.deidentification.shifting import shift_dates
+from geistmed.clinical.deidentification.dates import shift_dates
 from geistmed.clinical.deidentification.surrogates import SHIFTS
 from geistmed.data.names import given_names, surnames
 from tests import tiny

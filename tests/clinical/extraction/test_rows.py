@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from geistmed.clinical.extraction.measurements import number_and_unit
+from geistmed.clinical.extraction.letter import number_and_unit
 
 
 def marked(text):

@@ -3,7 +3,7 @@
 import pytest
 
 from geistmed import GeistmedError
-from geistmed.clinical.extraction.terms import term_pattern
+from geistmed.clinical.extraction.variables import term_pattern
 
 
 @pytest.mark.parametrize(
