@@ -23,8 +23,8 @@ from geistmed.data.reading import ReadSettings
 from geistmed.hub.locate import locate
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.modeling.longformer import GeistmedLongformerConfig, GeistmedLongformerForMaskedLM
-from geistmed.pretraining.cache import Cache
 from geistmed.pretraining.corpora import Corpus, prepare
+from geistmed.pretraining.rows import Cache
 from geistmed.training.hardware import cpu_has_bf16
 from geistmed.training.masking import masked_loss
 from geistmed.training.packing import Packer

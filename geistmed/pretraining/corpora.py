@@ -1,8 +1,10 @@
 """Turning corpora into rows for training and validation, through the cache or as a stream."""
 
+import hashlib
+import heapq
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, partial
 from itertools import islice
@@ -11,17 +13,62 @@ import numpy as np
 
 from geistmed import progress
 from geistmed.cards.history import DataRecord
-from geistmed.data.corpora import keyed_texts
+from geistmed.data.corpora import keyed_texts, text_key
 from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_files, source_name
 from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.exposure import Register
-from geistmed.pretraining.cache import Cache, digest
-from geistmed.pretraining.mixing import CachedRows, Rows, StreamedRows
-from geistmed.pretraining.survey import Survey, survey
+from geistmed.outputs import PathLike
+from geistmed.pretraining.rows import Cache, Rows, StreamedRows, digest
 from geistmed.training.packing import CorpusSize, Packer
 
 log = logging.getLogger(__name__)
+
+VALIDATION_SHARE = 0.05
+VALIDATION_CHARACTERS = 150_000  # about 32,000 tokens: a minute for a base model on two cores
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a first pass has found, which checks that a corpus reads and identifies it."""
+
+    fingerprint: str
+    documents: int
+    held: list[int]  # the keys for validation, which a text shares with its copies or its patient
+
+
+def survey(texts: Iterable[tuple[int, str]], source: PathLike) -> Survey:
+    """Read keyed texts once. Those with the smallest keys are a random sample to hold out."""
+    digest, documents, characters = hashlib.sha256(), 0, 0
+    sizes: dict[int, int] = {}  # the characters under each key that is held
+    largest_first: list[int] = []
+    held_characters, ceiling = 0, 2**64
+
+    def release_largest_key() -> int:
+        nonlocal held_characters
+        key = -heapq.heappop(largest_first)
+        held_characters -= sizes.pop(key)
+        return key
+
+    for key, text in texts:
+        for distinct_key in dict.fromkeys([text_key(text), key]):  # the text's and the patient's
+            digest.update(distinct_key.to_bytes(8))
+        documents, characters = documents + 1, characters + len(text)
+        if key < ceiling and len(text) <= VALIDATION_CHARACTERS:
+            if key not in sizes:
+                heapq.heappush(largest_first, -key)
+            sizes[key] = sizes.get(key, 0) + len(text)
+            held_characters += len(text)
+            while held_characters > VALIDATION_CHARACTERS:
+                ceiling = release_largest_key()
+    if not documents:
+        raise GeistmedError(f"{source} is empty: it holds no text.")
+
+    # A small corpus gives up one text, unless that is most of it.
+    while held_characters > characters * (VALIDATION_SHARE if len(sizes) > 1 else 0.5):
+        release_largest_key()
+    return Survey(digest.hexdigest()[:16], documents, sorted(sizes))
+
 
 STREAM_SURVEY = 2000  # the documents of a stream that are checked, and sampled for validation
 
@@ -105,7 +152,7 @@ class Corpus:
         if self.cache is None:
             return StreamedRows(make, packer.length, CorpusSize())
         key = [self.fingerprint, packer.fingerprint, held, aside]
-        return CachedRows(self.cache.rows(key, packer.vocabulary, make))
+        return self.cache.rows(key, packer.vocabulary, make)
 
 
 @dataclass

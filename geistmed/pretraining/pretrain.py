@@ -20,10 +20,10 @@ from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.inference.card_example import add_example
 from geistmed.pretraining import recipes
-from geistmed.pretraining.cache import Cache, digest
 from geistmed.pretraining.corpora import Corpus, Part, Prepared, prepare
 from geistmed.pretraining.masked_model import load_masked_model, new_masked_model, untrained_tokens
 from geistmed.pretraining.pretrain_job import PretrainJob
+from geistmed.pretraining.rows import Cache, digest
 from geistmed.pretraining.settings import PretrainSettings
 from geistmed.processes import holding_signals, process_rank
 from geistmed.training.checkpoints import (

@@ -20,8 +20,8 @@ from geistmed.inference.evaluation.perplexity import (
 )
 from geistmed.pretraining.corpora import Prepared
 from geistmed.pretraining.lamb import Lamb
-from geistmed.pretraining.mixing import Row, mix
 from geistmed.pretraining.recipes import Recipe
+from geistmed.pretraining.rows import Row, mix
 from geistmed.processes import process_count, process_rank
 from geistmed.training.batches import Batch, model_inputs
 from geistmed.training.hardware import Hardware

@@ -1,8 +1,15 @@
-"""The command `card`, which writes a model's card again."""
+"""The command `card`, which writes a model's card again.
 
+A history holds no path, so it cannot point to a parent's folder. Instead, the user's cache notes
+the repo id of each model that gets one, under the identity of the steps that made that model.
+"""
+
+import logging
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 
 from geistmed.cards import readme
@@ -15,10 +22,41 @@ from geistmed.data.locations import is_hub_id
 from geistmed.errors import GeistmedError
 from geistmed.hub.locate import Located, locate
 from geistmed.inference.card_example import run_example
-from geistmed.outputs import PathLike
-from geistmed.publishing.family import link_ancestors, remember
+from geistmed.outputs import PathLike, cache_folder, staged_file
 from geistmed.publishing.hub import check_name
-from geistmed.publishing.licenses import license_id
+
+log = logging.getLogger(__name__)
+
+PUBLISHED = "published-1"  # the folder in the cache, with its format version
+
+# For a check without a network; `push` asks the Hub itself.
+# See https://huggingface.co/docs/hub/repositories-licenses
+_IDS = """
+afl-3.0 agpl-3.0 apache-2.0 apple-amlr apple-ascl artistic-2.0 bigcode-openrail-m
+bigscience-bloom-rail-1.0 bigscience-openrail-m bsd bsd-2-clause bsd-3-clause bsd-3-clause-clear
+bsl-1.0 c-uda cc cc-by-2.0 cc-by-2.5 cc-by-3.0 cc-by-4.0 cc-by-nc-2.0 cc-by-nc-3.0 cc-by-nc-4.0
+cc-by-nc-nd-3.0 cc-by-nc-nd-4.0 cc-by-nc-sa-2.0 cc-by-nc-sa-3.0 cc-by-nc-sa-4.0 cc-by-nd-4.0
+cc-by-sa-3.0 cc-by-sa-4.0 cc0-1.0 cdla-permissive-1.0 cdla-permissive-2.0 cdla-sharing-1.0
+creativeml-openrail-m deepfloyd-if-license ecl-2.0 epl-1.0 epl-2.0 etalab-2.0 eupl-1.1 eupl-1.2
+fair-noncommercial-research-license gemma gfdl gpl gpl-2.0 gpl-3.0 grok2-community h-research
+intel-research isc lgpl lgpl-2.1 lgpl-3.0 lgpl-lr llama2 llama3 llama3.1 llama3.2 llama3.3 llama4
+lppl-1.3c mit mpl-2.0 ms-pl ncsa odbl odc-by ofl-1.1 openmdw-1.0 openmdw-1.1 openrail openrail++
+osl-3.0 other pddl postgresql unknown unlicense wtfpl zlib
+"""
+LICENSES = frozenset(_IDS.split())
+
+
+def license_id(given: str) -> str:
+    """Return the Hub's id for a licence as a user types it, such as "CC BY-NC 4.0"."""
+    name = "-".join(given.lower().split())
+    if name not in LICENSES:
+        similar = get_close_matches(name, sorted(LICENSES)) or ["mit", "cc-by-nc-4.0"]
+        raise GeistmedError(
+            f"--license takes the Hub's id of a licence, such as {' or '.join(similar)}, and not "
+            f"'{given}'. For terms of your own, give other. An id that the Hub has added lately "
+            "goes into the metadata at the top of README.md."
+        )
+    return name
 
 
 @dataclass(frozen=True)
@@ -137,3 +175,27 @@ def _rename_data(history: History, new_names: Mapping[str, str]) -> None:
             record.name = new_names[record.name].strip()
             record.hub_id = record.name if is_hub_id(record.name) else None
     history.forget_paths()
+
+
+def remember(history: History, published: Ancestor) -> None:
+    """Note where the model after the first `published.steps` steps of a history is on the Hub."""
+    if not published.steps:  # A model that geistmed did not make has no identity.
+        return
+    try:
+        with staged_file(_entry(history, published.steps)) as stream:
+            stream.write(f"{published.hub_id}@{published.revision or ''}")
+    except OSError as error:
+        log.warning("Models made from %s may need --base-model: %s", published.hub_id, error)
+
+
+def link_ancestors(history: History) -> None:
+    """Enter every ancestor that has got a repo id on this machine, under its latest one."""
+    for steps in range(1, len(history.steps)):
+        with suppress(OSError):
+            hub_id, _, revision = _entry(history, steps).read_text("utf-8").partition("@")
+            if is_hub_id(hub_id):
+                history.add_ancestor(Ancestor(hub_id, revision or None, steps))
+
+
+def _entry(history: History, steps: int) -> Path:
+    return cache_folder() / PUBLISHED / history.identity(steps)

@@ -23,11 +23,15 @@ from geistmed.hub.locate import locate
 from geistmed.hub.parts import is_weights_or_part, model_files
 from geistmed.inference.card_example import run_example
 from geistmed.outputs import PathLike
-from geistmed.publishing.card import read_for_publishing
-from geistmed.publishing.collection import gather, open_collection
-from geistmed.publishing.family import remember
-from geistmed.publishing.hub import check_metadata, check_name, check_target, check_visibility
-from geistmed.publishing.licenses import LICENSES
+from geistmed.publishing.card import LICENSES, read_for_publishing, remember
+from geistmed.publishing.hub import (
+    check_metadata,
+    check_name,
+    check_target,
+    check_visibility,
+    gather,
+    open_collection,
+)
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +164,7 @@ def _warn_of_license(history: History, settings: PushSettings) -> None:
 
 
 def _upload(files: Files, repo_id: str, public: bool) -> tuple[str, str]:
-    """Commit the files and delete an earlier model's parts. Returns the URL and the commit."""
+    """Commit the files and delete an earlier model's parts. Return the URL and the commit."""
     hub = HfApi()
     with explain_failure():
         url = hub.create_repo(repo_id, private=not public, exist_ok=True)

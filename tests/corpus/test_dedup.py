@@ -10,9 +10,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from geistmed.data.reading import read_corpus
 from geistmed.pretraining.corpus import dedup as command
-from geistmed.pretraining.corpus import exact
+from geistmed.pretraining.corpus import similarity
 from geistmed.pretraining.corpus.dedup import METHODS, DedupSettings, dedup
-from geistmed.pretraining.corpus.vectors import Vectors
+from geistmed.pretraining.corpus.similarity import Vectors
 from tests import tiny
 
 TEXT = st.lists(st.sampled_from(["Herz", "herz,", "Öl", "Milz", "Knie", "12", "a"]), max_size=6)
@@ -48,8 +48,8 @@ def kept_ids(folder, texts, **options):
 @given(TEXTS, st.sampled_from([0.31, 0.751, 0.951]), st.integers(0, 6), st.integers(1, 30))
 def test_exact_equals_brute_force(texts, threshold, fixed, block):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exact, "BLOCK", block)
-        matches = list(exact.exact_matches(Vectors(texts), threshold, fixed))
+        patch.setattr(similarity, "BLOCK", block)
+        matches = list(similarity.exact_matches(Vectors(texts), threshold, fixed))
     found = {match.removed: match.similarity for match in matches}
     assert found == pytest.approx(brute_force(texts, threshold, fixed))
     table = cosines(texts)

@@ -10,12 +10,10 @@ from hypothesis import strategies as st
 
 from geistmed.data.corpora import text_key
 from geistmed.data.reading import ReadSettings
-from geistmed.pretraining import survey as surveying
-from geistmed.pretraining.cache import Cache
-from geistmed.pretraining.corpora import Corpus, prepare
-from geistmed.pretraining.mixing import apportion, mix
+from geistmed.pretraining import corpora
+from geistmed.pretraining.corpora import Corpus, prepare, survey
+from geistmed.pretraining.rows import Cache, apportion, mix
 from geistmed.pretraining.settings import PretrainSettings
-from geistmed.pretraining.survey import survey
 from geistmed.training.packing import Packer
 from tests import tiny
 
@@ -79,7 +77,7 @@ def test_shares_add_up_and_never_shrink(rows, weights):
 @given(texts=st.lists(st.text("ab", min_size=1, max_size=60), min_size=1, max_size=200))
 def test_the_held_out_sample_is_bounded_and_leaves_text_to_train_on(texts):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(surveying, "VALIDATION_CHARACTERS", 50)
+        patch.setattr(corpora, "VALIDATION_CHARACTERS", 50)
         keyed = [(text_key(text), text) for text in texts]
         held = survey(keyed, "x").held
         assert survey(keyed[::-1], "x").held == held

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import normalizers
 
-from geistmed.pretraining.tokenization import counts
-from geistmed.pretraining.tokenization.counts import count_words
-from geistmed.pretraining.tokenization.merges import find_merges
-from geistmed.pretraining.tokenization.vocabulary import add_pieces
+from geistmed.pretraining.tokenization import learning
+from geistmed.pretraining.tokenization.learning import count_words
+from geistmed.pretraining.tokenization.vocabulary import add_pieces, find_merges
 from tests import tiny
 
 BACKENDS = {kind: tiny.tokenizer(kind).backend_tokenizer for kind in ("wordpiece", "bpe")}
@@ -49,7 +48,7 @@ def test_counts_are_those_of_the_running_text(kind, text):
 
 def test_counts_do_not_depend_on_how_much_is_held(monkeypatch):
     whole = count_words(BACKENDS["bpe"], enumerate(tiny.SENTENCES * 20))
-    monkeypatch.setattr(counts, "_CACHED_CHUNKS", 3)
+    monkeypatch.setattr(learning, "_CACHED_CHUNKS", 3)
     assert count_words(BACKENDS["bpe"], enumerate(tiny.SENTENCES * 20)) == whole
 
 

@@ -17,9 +17,9 @@ from geistmed.hub.locate import locate
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.pretraining.pretrain import PretrainSettings, pretrain
 from geistmed.pretraining.tokenization import learning
-from geistmed.pretraining.tokenization.counts import count_words
 from geistmed.pretraining.tokenization.extend import extend_tokenizer
 from geistmed.pretraining.tokenization.fertility import fertility
+from geistmed.pretraining.tokenization.learning import count_words
 from geistmed.pretraining.tokenization.settings import (
     ExtendTokenizerSettings,
     FertilitySettings,

@@ -1,1 +1,1 @@
-"""Preparing text for pretraining: cleaning, deduplicating and anonymizing."""
+"""Preparing text for pretraining: cleaning and deduplicating."""

@@ -11,10 +11,8 @@ from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike, staged_file
-from geistmed.pretraining.corpus.exact import Match, exact_matches
-from geistmed.pretraining.corpus.minhash import minhash_matches
 from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
-from geistmed.pretraining.corpus.vectors import Vectors
+from geistmed.pretraining.corpus.similarity import Match, Vectors, exact_matches, minhash_matches
 
 METHODS = {"exact": exact_matches, "minhash": minhash_matches}
 EXACT_LIMIT = 20_000

@@ -1,18 +1,23 @@
-"""Packed rows on disk, made once for each content and settings, and mapped into memory.
+"""Packed rows, in the cache or as a stream, and which of them each step takes.
 
-An entry is a folder: `tokens.bin` holds all rows end to end, `ends.bin` where each one ends, as
-64-bit integers, and `entry.json` the format version, the tokens' type and the counts.
+That follows from the seed and the step alone, so that a run can resume.
+
+An entry of the cache is a folder: `tokens.bin` holds all rows end to end, `ends.bin` where each one
+ends, as 64-bit integers, and `entry.json` the format version, the tokens' type and the counts.
 """
 
 import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from fractions import Fraction
+from itertools import count, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -31,8 +36,33 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
 
 
-class StoredRows:
-    """The rows of one entry, which are read by their number."""
+SHUFFLED_TOKENS = 5_000_000  # a stream is shuffled in blocks of this size
+
+
+Drawn = tuple[int, int, np.ndarray]  # the epoch, the row's number in its source, its ids
+
+
+class Row(NamedTuple):
+    key: tuple[int, ...]  # seeds its masks
+    ids: np.ndarray
+
+
+class Rows(ABC):
+    """The packed rows of one corpus."""
+
+    counts: CorpusSize
+
+    @abstractmethod
+    def draw(self, seed: Sequence[int], start: int) -> Iterator[Drawn]:
+        """Yield shuffled rows without end, leaving out the first `start` of them."""
+
+    @abstractmethod
+    def in_order(self) -> list[np.ndarray]:
+        """List every row once."""
+
+
+class StoredRows(Rows):
+    """The rows of one entry, which are mapped into memory and shuffled as a whole."""
 
     def __init__(self, folder: Path) -> None:
         entry = json.loads((folder / "entry.json").read_bytes())
@@ -46,6 +76,39 @@ class StoredRows:
 
     def __getitem__(self, index: int) -> np.ndarray:
         return self.tokens[self.ends[index - 1] if index else 0 : self.ends[index]]
+
+    def draw(self, seed: Sequence[int], start: int) -> Iterator[Drawn]:
+        first, skip = divmod(start, len(self))
+        for epoch in count(first):
+            for index in np.random.default_rng([*seed, epoch]).permutation(len(self))[skip:]:
+                yield epoch, int(index), self[index]
+            skip = 0
+
+    def in_order(self) -> list[np.ndarray]:
+        return [self[index] for index in range(len(self))]
+
+
+@dataclass
+class StreamedRows(Rows):
+    """Rows that are not stored, so that a resumed run reads the corpus again up to its step."""
+
+    make: Callable[[CorpusSize], Iterator[list[int]]]
+    length: int
+    counts: CorpusSize  # of what has been read in the first pass
+
+    def draw(self, seed: Sequence[int], start: int) -> Iterator[Drawn]:
+        return islice(self._shuffled(seed), start, None)
+
+    def in_order(self) -> list[np.ndarray]:
+        return [np.array(row, np.int32) for row in self.make(self.counts)]
+
+    def _shuffled(self, seed: Sequence[int]) -> Iterator[Drawn]:
+        for epoch in count():
+            random = np.random.default_rng([*seed, epoch])
+            made = self.make(CorpusSize() if epoch else self.counts)
+            rows = ((epoch, index, np.array(row, np.int32)) for index, row in enumerate(made))
+            while block := list(islice(rows, SHUFFLED_TOKENS // self.length)):
+                yield from (block[index] for index in random.permutation(len(block)))
 
 
 class Cache:
@@ -109,3 +172,28 @@ class Cache:
                 entry = {"format_version": FORMAT_VERSION, "dtype": dtype, "counts": asdict(counts)}
                 (scratch / "entry.json").write_text(json.dumps(entry))
         return StoredRows(self.folder / name)
+
+
+def apportion(rows: int, weights: Sequence[float]) -> list[int]:
+    """Share out the first `rows` among the sources. No share ever shrinks as `rows` grows."""
+    exact, shares = [Fraction(weight) for weight in weights], []
+    for place, weight in enumerate(exact):
+        shares.append(int(rows * weight / sum(exact[place:]) + Fraction(1, 2)))
+        rows -= shares[-1]
+    return shares
+
+
+def mix(
+    sources: Sequence[Rows], weights: Sequence[float], batch_size: int, seed: int, start: int
+) -> Iterator[list[Row]]:
+    """Yield the rows of every step from `start` on. A source that runs out starts again."""
+    taken = apportion(start * batch_size, weights)
+    streams = [source.draw([seed, number], taken[number]) for number, source in enumerate(sources)]
+    for step in count(start + 1):
+        due = apportion(step * batch_size, weights)
+        yield [
+            Row((seed, number, epoch, index), ids)
+            for number, stream in enumerate(streams)
+            for epoch, index, ids in islice(stream, due[number] - taken[number])
+        ]
+        taken = due
