@@ -1,7 +1,6 @@
 """Word files: what is read is what Word shows. The letters are model-written."""
 
 import random
-import sys
 import zipfile
 
 import docx
@@ -196,7 +195,7 @@ def test_a_line_reads_as_word_shows_it(shown, runs, expected):
     assert shown(paragraph(*runs), styles=STYLES) == expected
 
 
-def test_a_file_by_python_docx_gives_its_table_and_letterhead(tmp_path, monkeypatch):
+def test_a_file_by_python_docx_gives_its_table_and_letterhead(tmp_path):
     letter = docx.Document()
     letter.sections[0].header.paragraphs[0].text = "Klinik Süd"
     letter.add_paragraph("Herr\tMoos\nhustet.")
@@ -207,9 +206,6 @@ def test_a_file_by_python_docx_gives_its_table_and_letterhead(tmp_path, monkeypa
     letter.save(tmp_path / "a.docx")
     text = "Klinik Süd\n\nHerr\tMoos\nhustet.\n1. Asthma\n• Ruhe\nHb\t12,1"
     assert read(tmp_path) == [Document("a", text)]
-    monkeypatch.setitem(sys.modules, "docx", None)
-    with pytest.raises(GeistmedError, match=r"\[letters\]"):
-        read(tmp_path)
     save(tmp_path / "a.txt", "Herr Moos hustet.")
     assert read(tmp_path) == [Document("a", "Herr Moos hustet.")]
 

@@ -5,17 +5,18 @@ import re
 import unicodedata
 from functools import cache
 
-from geistmed.errors import GeistmedError, count_of, require_extra
+from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
 
 UNKNOWN = "\ufffd"
 NEEDS_OCR = "A scan needs OCR first, such as `ocrmypdf --redo-ocr` gives."
+_RETYPE = "Type them in an ordinary font."
 # With fewer letters than these, a page with a small or a large picture has no text of its own.
 STAMP_LETTERS, CAPTION_LETTERS = 10, 200
 
 _SYMBOL_FONT = re.compile(r"(?:open|star)?(symbol)(?:mt)?|(webdings|wingdings[23]?)(?:regular)?")
-_PRIVATE_USE = re.compile("[\ue000-\uf8ff]")
+PRIVATE_USE = re.compile("[\ue000-\uf8ff]")
 # Symbol fonts have many shapes of one sign. Most are rare characters that no tokenizer knows.
 _USUAL_SIGNS = {
     r"GREEK SMALL LETTER MU": "\N{MICRO SIGN}",
@@ -46,10 +47,9 @@ def _usual_sign(character: str) -> str:
 
 @cache
 def _symbol_table(font: str) -> dict[int, str]:
-    """Maps a symbol font's codes, also as Word's private characters, to what they show."""
+    """Map a symbol font's codes, also as Word's private characters, to what they show."""
     if not (match := _SYMBOL_FONT.fullmatch(re.sub(r"[\s,-]", "", font.lower()))):
         return {}
-    require_extra("letters", "mammoth")
     from mammoth.docx.dingbats import dingbats
 
     family = match[1] or match[2]
@@ -64,12 +64,12 @@ def _symbol_table(font: str) -> dict[int, str]:
 
 
 def in_font(text: str, font: str) -> str:
-    """Returns what `text` shows in a font: `m` is `µ` in Symbol, and stays `m` in Arial."""
-    return text.translate(_symbol_table(font))
+    """Return what `text` shows in a font: `m` is `µ` in Symbol, and stays `m` in Arial."""
+    return text.translate(table) if (table := _symbol_table(font)) else text
 
 
 def as_script(text: str, is_raised: bool) -> str:
-    """Spells a superscript or subscript so that it does not merge with a number before it."""
+    """Spell a superscript or subscript so that it does not merge with a number before it."""
     core = text.strip()
     if set(core) <= set(_SCRIPT_CHARACTERS):
         return text.translate(_RAISED if is_raised else _LOWERED)
@@ -78,9 +78,15 @@ def as_script(text: str, is_raised: bool) -> str:
     return text  # `HbA1c` and `®` are written like this anyway
 
 
-def mark_unknown_characters(text: str, where: str, remedy: str) -> str:
-    """Refuses a character of unknown meaning in a word. One that stands alone is an icon."""
-    text = _PRIVATE_USE.sub(UNKNOWN, text)
+def checked(text: str, struck: int, where: str, remedy: str = _RETYPE) -> str:
+    """Warn of the `struck` characters that a text lacks, and check those of unknown meaning.
+
+    One in a word is refused, with the `remedy`. One that stands alone is an icon.
+    """
+    if struck:
+        are = count_of(struck, "struck-through character is", "struck-through characters are")
+        log.warning("%s: %s left out.", where, are)
+    text = PRIVATE_USE.sub(UNKNOWN, text)
     if UNKNOWN not in text:
         return text
     if word := next((word for word in text.split() if UNKNOWN in word and word[1:]), None):
@@ -94,11 +100,3 @@ def mark_unknown_characters(text: str, where: str, remedy: str) -> str:
 
 def count_letters(text: str) -> int:
     return sum(map(str.isalpha, text))
-
-
-def warn_of_struck_text(where: str, characters: int) -> None:
-    if characters:
-        struck = count_of(
-            characters, "struck-through character is", "struck-through characters are"
-        )
-        log.warning("%s: %s left out.", where, struck)

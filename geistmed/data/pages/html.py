@@ -12,10 +12,9 @@ from geistmed.data.pages.characters import (
     STAMP_LETTERS,
     as_script,
     check_box,
+    checked,
     count_letters,
     in_font,
-    mark_unknown_characters,
-    warn_of_struck_text,
 )
 from geistmed.data.streams import BOM, ENCODINGS
 from geistmed.errors import GeistmedError
@@ -27,7 +26,7 @@ _BLOCK_EDGE, _SOFT_SPACE = "\0", "\1"  # several in a row show as one
 
 
 def decode(content: bytes, charset: str | None, where: str) -> str:
-    """Returns embedded bytes as text, in the character set that they declare, if they do."""
+    """Return embedded bytes as text, in the character set that they declare, if they do."""
     charset = charset or chardet.detect(content, include_encodings=ENCODINGS)["encoding"]
     try:
         return content.decode(charset or "utf-8").removeprefix(BOM)
@@ -38,7 +37,7 @@ def decode(content: bytes, charset: str | None, where: str) -> str:
 
 
 def _style_rules(root: Any) -> dict[str, str]:
-    """Returns the declarations of the style sheets by selector, such as `p` or `.hidden`."""
+    """Return the declarations of the style sheets by selector, such as `p` or `.hidden`."""
     rules: dict[str, str] = {}
     sheets = re.sub(r"(?s)/\*.*?\*/|<!--|-->", "", " ".join(root.xpath("//style/text()")))
     for rule in re.sub(r"@media[^{}]*\{(?:[^{}]*\{[^{}]*\})*", "", sheets).split("}"):
@@ -111,7 +110,7 @@ class _Renderer:
 
 
 def html_text(markup: str, where: str) -> str:
-    """Returns the text that a browser shows of an HTML page. Nothing that it links is opened."""
+    """Return the text that a browser shows of an HTML page. Nothing that it links is opened."""
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
     root = lxml.html.document_fromstring(markup.strip().encode() or b"<p>", parser)
     renderer = _Renderer(root, where)
@@ -120,5 +119,4 @@ def html_text(markup: str, where: str) -> str:
     text = re.sub(f"{_SOFT_SPACE}?\n{_SOFT_SPACE}?", "\n", text).replace(_SOFT_SPACE, " ").strip()
     if count_letters(text) < STAMP_LETTERS and root.find(".//img") is not None:
         raise GeistmedError(f"{where} holds only pictures. {NEEDS_OCR}")
-    warn_of_struck_text(where, renderer.struck_characters)
-    return mark_unknown_characters(text, where, "Type them in an ordinary font.")
+    return checked(text, renderer.struck_characters, where)

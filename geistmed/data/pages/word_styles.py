@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from geistmed.data.pages.characters import in_font
+from geistmed.data.pages.characters import PRIVATE_USE, in_font
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
@@ -16,23 +16,33 @@ _ROMAN_DIGITS |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
 
 def find(element: Any, path: str) -> Any:
-    """Returns the first element at a path such as `pPr/numPr`, or None."""
-    return None if element is None else element.find(W + path.replace("/", f"/{W}"))
+    """Return the first element at a path such as `pPr/numPr`, or None."""
+    for name in path.split("/"):
+        if element is None:
+            break
+        element = next(element.iterchildren(W + name), None)  # quicker than lxml's `find`
+    return element
+
+
+def _by_attribute(element: Any, name: str, attribute: str) -> dict[str, Any]:
+    """Return the children of a name, by the value of an attribute."""
+    children = () if element is None else element.iterchildren(W + name)
+    return {child.get(W + attribute): child for child in children}
 
 
 def value(element: Any, path: str, default: str = "") -> str:
-    """Returns the `val` attribute of the element at a path."""
+    """Return the `val` attribute of the element at a path."""
     setting = find(element, path)
     return default if setting is None else str(setting.get(f"{W}val", default))
 
 
 def is_on(element: Any, path: str) -> bool:
-    """Says whether a switch is set. One without a value is on."""
+    """Say whether a switch is set. One without a value is on."""
     return find(element, path) is not None and value(element, path) not in _OFF
 
 
 def spell_number(number: int, number_format: str) -> str:
-    """Spells a list's or a footnote's number in one of Word's formats, such as `lowerLetter`."""
+    """Spell a list's or a footnote's number in one of Word's formats, such as `lowerLetter`."""
     if number_format.endswith("Letter"):
         repeats, letter = divmod(number - 1, 26)
         spelled = chr(ord("a") + letter) * (repeats + 1)
@@ -59,7 +69,7 @@ class RunFormat:
     other_font: str
 
     def shown(self, text: str) -> str:
-        """Returns the characters that the run's fonts show for `text`."""
+        """Return the characters that the run's fonts show for `text`."""
         if self.ascii_font == self.other_font:
             return in_font(text, self.ascii_font)
         fonts = (self.ascii_font if character.isascii() else self.other_font for character in text)
@@ -70,30 +80,29 @@ class Styles:
     """A document's styles, which a run's own properties build on."""
 
     def __init__(self, root: Any) -> None:
-        styles = [] if root is None else root.findall(f"{W}style")
-        self._by_id = {style.get(f"{W}styleId"): style for style in styles}
-        self._default_ids = {
-            style.get(f"{W}type"): style.get(f"{W}styleId")
-            for style in styles
+        self._by_id = _by_attribute(root, "style", "styleId")
+        self._defaults = {
+            style.get(f"{W}type"): style
+            for style in self._by_id.values()
             if style.get(f"{W}default", "0") not in _OFF
         }
         self._document_defaults = find(root, "docDefaults/rPrDefault")
         self._formats: dict[tuple[Any, ...], RunFormat] = {}
 
     def lineage(self, style_id: str, kind: str = "paragraph") -> list[Any]:
-        """Returns a style, followed by those that it is based on."""
+        """Return a style, followed by those that it is based on."""
         styles: list[Any] = []
-        style = self._by_id.get(style_id, self._by_id.get(self._default_ids.get(kind)))
+        style = self._by_id.get(style_id, self._defaults.get(kind))
         while style is not None and style not in styles:
             styles.append(style)
             style = self._by_id.get(value(style, "basedOn"))
         return styles
 
-    def run_format(self, run: Any, paragraph_style: str, table_style: str) -> RunFormat:
-        """Returns the format of a run, or of any other element that has an `rPr`."""
+    def run_format(self, run: Any, paragraph_style: str = "", table_style: str = "") -> RunFormat:
+        """Return the format of a run, or of any other element that has an `rPr`."""
         properties = find(run, "rPr")
-        settings = () if properties is None else properties
-        key = (paragraph_style, table_style, *((item.tag, *item.items()) for item in settings))
+        settings = () if properties is None else [(item.tag, *item.items()) for item in properties]
+        key = (paragraph_style, table_style, *settings)
         if key not in self._formats:
             self._formats[key] = self._resolve(run, paragraph_style, table_style)
         return self._formats[key]
@@ -141,46 +150,47 @@ class Styles:
 
 
 class Numbering:
-    """Counts the items of a document's lists, since the file does not store their numbers."""
+    """The counters of a document's lists, since the file does not store their items' numbers."""
 
     def __init__(self, root: Any, styles: Styles) -> None:
-        def by_id(name: str) -> dict[str, Any]:
-            elements = [] if root is None else root.findall(W + name)
-            return {element.get(f"{W}{name}Id"): element for element in elements}
-
-        self._styles, self._lists, self._definitions = styles, by_id("num"), by_id("abstractNum")
+        self._styles = styles
+        self._lists = _by_attribute(root, "num", "numId")
+        self._definitions = _by_attribute(root, "abstractNum", "abstractNumId")
         # Lists with one definition count on together, unless one of them sets a new start.
         self._counters: dict[Any, dict[int, int]] = defaultdict(dict)
         self._started: set[tuple[str, int]] = set()
+        self._of_style: dict[str, dict[str, str]] = {}
 
     def _definition(self, list_id: str) -> Any:
         definition = self._definitions.get(value(self._lists.get(list_id), "abstractNumId"))
         link = value(definition, "numStyleLink")
-        linked = (
-            other for other in self._definitions.values() if value(other, "styleLink") == link
-        )
+        linked = (one for one in self._definitions.values() if value(one, "styleLink") == link)
         return next(linked, definition) if link else definition
 
     def _override(self, list_id: str, depth: int) -> Any:
-        return self._lists[list_id].find(f"{W}lvlOverride[@{W}ilvl='{depth}']")
+        return _by_attribute(self._lists.get(list_id), "lvlOverride", "ilvl").get(str(depth))
 
     def _level(self, list_id: str, depth: int) -> Any:
-        level = find(self._override(list_id, depth), "lvl")
-        if level is None and (definition := self._definition(list_id)) is not None:
-            level = definition.find(f"{W}lvl[@{W}ilvl='{depth}']")
-        return level
+        if (level := find(self._override(list_id, depth), "lvl")) is not None:
+            return level
+        return _by_attribute(self._definition(list_id), "lvl", "ilvl").get(str(depth))
 
-    def next_marker(self, paragraph: Any) -> str:
-        """Counts a paragraph, and returns the number or bullet before it, if it has one."""
-        style_id = value(paragraph, "pPr/pStyle")
-        sources = [paragraph, *self._styles.lineage(style_id)]
+    def _place(self, properties: Any, style_id: str) -> tuple[str, int]:
+        """Return the id of a paragraph's list and its depth there, which its style may set."""
+        if style_id not in self._of_style:
+            self._of_style[style_id] = {
+                name: setting
+                for style in reversed(self._styles.lineage(style_id))
+                for name in ("numId", "ilvl")
+                if (setting := value(style, f"pPr/numPr/{name}"))
+            }
+        own, inherited = find(properties, "numPr"), self._of_style[style_id]
+        depth = int(value(own, "ilvl") or inherited.get("ilvl", 0))
+        return value(own, "numId") or inherited.get("numId", ""), depth
 
-        def setting(name: str) -> str:
-            return next(
-                filter(None, (value(source, f"pPr/numPr/{name}") for source in sources)), ""
-            )
-
-        list_id, depth = setting("numId"), int(setting("ilvl") or 0)
+    def next_marker(self, properties: Any, style_id: str) -> str:
+        """Count a paragraph, and return the number or bullet before it, if it has one."""
+        list_id, depth = self._place(properties, style_id)
         if list_id not in self._lists or (level := self._level(list_id, depth)) is None:
             return ""
         counters = self._counters[self._definition(list_id)]
@@ -198,10 +208,10 @@ class Numbering:
             shown_depth = int(placeholder[1]) - 1
             shown_level = self._level(list_id, shown_depth)
             count = counters.setdefault(shown_depth, int(value(shown_level, "start", "0")))
-            is_decimal = is_on(level, "isLgl")
-            return spell_number(count, "" if is_decimal else value(shown_level, "numFmt"))
+            return spell_number(
+                count, "" if is_on(level, "isLgl") else value(shown_level, "numFmt")
+            )
 
         marker = re.sub(r"%([1-9])", number, value(level, "lvlText"))
-        marker = self._styles.run_format(level, "", "").shown(marker)
-        marker = re.sub("[\ue000-\uf8ff]", "•", marker)
+        marker = PRIVATE_USE.sub("•", self._styles.run_format(level).shown(marker))
         return marker + " " if marker and value(level, "suff") != "nothing" else marker

@@ -8,20 +8,18 @@ from pkgutil import resolve_name
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, ReadSettings
 from geistmed.data.streams import open_bytes
-from geistmed.errors import GeistmedError, require_extra
+from geistmed.errors import GeistmedError
 
-# For each kind of file, the function that reads it and the optional modules that it imports.
+# By name, so that a library is imported only when a file needs it.
 _EXTRACTORS = {
-    "docx": ("geistmed.data.pages.word:word_text", ("docx", "mammoth")),
-    "pdf": ("geistmed.data.pages.pdf:pdf_text", ("pypdfium2", "mammoth")),
+    "docx": "geistmed.data.pages.word:word_text",
+    "pdf": "geistmed.data.pages.pdf:pdf_text",
 }
 
 
 def letter_text(content: bytes, kind: str, where: str) -> str:
-    """Returns the text of a `docx` or `pdf` file's bytes. `where` names them in messages."""
-    function, modules = _EXTRACTORS[kind]
-    require_extra("letters", *modules)
-    extract = resolve_name(function)
+    """Return the text of a `docx` or `pdf` file's bytes. `where` names them in messages."""
+    extract = resolve_name(_EXTRACTORS[kind])
     try:
         return str(extract(content, where))
     except GeistmedError:
