@@ -1,132 +1,110 @@
-"""Writes docs/commands.md from the command line's own help."""
+"""Writes docs/commands.md from the commands and their settings classes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-from typer.main import get_command
-
-from geistmed.cli.app import app
+from geistmed.cli.app import PANELS
+from geistmed.cli.command import Command, PrintSettings
+from geistmed.cli.options import Option, options_of, title_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 INTRODUCTION = """\
 # Commands
 
-`scripts/reference.py` writes this page from the code. Options that many commands take stand once,
-under [shared options](#shared-options).
+`scripts/reference.py` writes this page from the code. [Shared options](#shared-options) stand once.
+Defaults are in brackets.
 
-Results go to stdout, and progress and warnings to stderr. With `--json`, stdout is one JSON object,
-in which scores are fractions from 0 to 1. A mistake ends with a message and a non-zero exit code.
+Results go to stdout, and progress and warnings to stderr. With `--json`, which every command takes,
+stdout is one JSON object, in which scores are fractions from 0 to 1. A mistake ends with a message
+and a non-zero exit code.
 """
+OFTEN = 3  # so many commands make an entry a usual one
 
-# A command takes a group if it has all of these options, each with its usual help and default.
-GROUPS = {
-    "reading": ("--format", "--text-column", "--delimiter", "--header"),
-    "label": ("--label-column", "--label-separator", "--annotator", "--include-unfinished"),
-    "writing": ("--rows", "--out-format", "--cas-layer"),
-    "hardware": ("--device", "--precision"),
-    "window": ("--max-length", "--truncate"),
-    "training": (
-        "--lr",
-        "--batch-size",
-        "--micro-batch-size",
-        "--seed",
-        "--save-every",
-        "--resume",
-    ),
-    "split": ("--dev", "--test", "--min-label-count"),
-    "fine-tuning": ("--epochs", "--warmup", "--seeds", "--layers", "--augment", "--validate"),
-}
-SINGLE_OPTIONS = ("--group-column", "--lora", "--report-to", "--push", "--overwrite", "--json")
-
-Rows = dict[str, str]  # lines of a table, by the option or argument that each describes
+COMMANDS = [command for panel in PANELS for command in panel.commands]
+# The command whose section lists a class's options, for the classes that have one.
+HOMES = {command.classes[0]: command.name for command in COMMANDS if command.classes}
 
 
-def _is_argument(parameter: Any) -> bool:
-    return not parameter.opts[0].startswith("-")
+def _name(option: Option) -> str:
+    if option.is_argument:
+        return option.name.upper() + "..." * (option.takes != "one")
+    return option.flags
 
 
-def _name(parameter: Any) -> str:
-    if _is_argument(parameter):
-        return parameter.name.upper() + ("..." if parameter.nargs < 0 else "")
-    flags = "/".join([parameter.opts[0], *parameter.secondary_opts])
-    return " ".join(filter(None, (flags, parameter.metavar)))
+def _entry(option: Option) -> str:
+    default = "on" if option.default is True else option.default
+    notes = [] if default is None or default is False else [str(default)]
+    notes += ["repeatable"] * option.is_repeatable
+    return f"- `{_name(option)}`: {option.help}" + "".join(f" [{note}]" for note in notes) + "\n"
 
 
-def _row(parameter: Any) -> str:
-    default = "" if parameter.default is None or parameter.default is False else parameter.default
-    cells = (f"`{_name(parameter)}`", parameter.help or "", str(default))
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+def _usage(command: Command) -> str:
+    words = ["geistmed", command.name]
+    for option in command.options:
+        if option.is_argument:
+            words.append(_name(option) if option.is_required else f"[{_name(option)}]")
+        elif option.is_required:
+            words += [option.flags, option.metavar.replace("TEXT", option.name.upper())]
+    return " ".join(words)
 
 
-def _rows(command: Any) -> Rows:
-    return {each.opts[0]: _row(each) for each in command.params if not each.hidden}
+def _declared(owner: type) -> list[Option]:
+    return [option for option in options_of(owner) if option.owner is owner]
 
 
-def _table(rows: Iterable[str]) -> str:
-    return "\n".join(["| | | default |", "|---|---|---|", *rows, ""])
-
-
-def _leaves(name: str, command: Any) -> Iterator[tuple[str, Any]]:
-    """The command itself, or else its subcommands, with their full names."""
-    if not hasattr(command, "commands"):
-        yield name, command
-        return
-    for word, inner in command.commands.items():
-        yield from _leaves(f"{name} {word}", inner)
-
-
-def _usual_rows(program: Any) -> Rows:
-    """For each option, the row that most commands have."""
-    counts = Counter(row for _, command in _leaves("", program) for row in _rows(command).items())
-    return dict(row for row, _ in reversed(counts.most_common()))
-
-
-def _usage(name: str, command: Any) -> str:
-    words = [
-        _name(parameter) if parameter.required else f"[{_name(parameter)}]"
-        for parameter in command.params
-        if parameter.required or _is_argument(parameter)
+def _shared_classes(command: Command) -> list[type]:
+    """Return the classes whose options the command takes, and other commands too."""
+    return [
+        owner
+        for owner in dict.fromkeys(option.owner for option in command.options)
+        if owner not in (*command.classes[:1], PrintSettings)
+        and sum(any(each.owner is owner for each in other.options) for other in COMMANDS) > 1
     ]
-    words = [
-        word if " " in word or word[0] != "-" else f"{word} {word[2:].upper()}" for word in words
-    ]
-    return " ".join(["geistmed", name, *words])
 
 
-def _command_section(name: str, command: Any, usual: Rows) -> Iterator[str]:
-    shared = {f"[{title}](#{title}-options)": flags for title, flags in GROUPS.items()}
-    shared |= {f"`{flag}`": (flag,) for flag in SINGLE_OPTIONS}
-    own, taken = _rows(command), []
-    for mention, flags in shared.items():
-        if all(own.get(flag) == usual[flag] for flag in flags):
-            taken.append(mention)
-            own = {flag: row for flag, row in own.items() if flag not in flags}
-    yield f"### {name}\n\n`{_usage(name, command)}`\n\n{command.help}\n"
-    if own:
-        yield _table(own.values())
-    if taken:
-        yield f"Shared options: {', '.join(taken)}.\n"
+def _own_options(command: Command) -> list[Option]:
+    elsewhere = (*_shared_classes(command), PrintSettings)
+    return [option for option in command.options if option.owner not in elsewhere]
 
 
-def _sections(program: Any) -> Iterator[str]:
-    usual = _usual_rows(program)
-    panels = groupby(program.commands.values(), lambda command: command.rich_help_panel)
-    for title, commands in panels:
-        yield f"## {title or 'Other commands'}\n"
-        for command in commands:
-            for name, leaf in _leaves(command.name, command):
-                yield from _command_section(name, leaf, usual)
-    yield "## Shared options\n"
-    for title, flags in (GROUPS | {"single": SINGLE_OPTIONS}).items():
-        yield f"### {title.capitalize()} options\n"
-        yield _table(usual[flag] for flag in flags)
+def _quoted(options: Iterable[Option]) -> list[str]:
+    return [f"`{option.flags}`" for option in options]
+
+
+def _mention(owner: type, command: Command) -> str:
+    """Link to a class's options, and name those of them that the command lacks."""
+    title = HOMES.get(owner, title_of(owner)).lower()
+    link = f"[{title.removesuffix(' options')}](#{title.replace(' ', '-')})"
+    lacking = _quoted(option for option in _declared(owner) if option.name in command.without)
+    return f"{link} (not {', '.join(lacking)})" if lacking else link
+
+
+def _command_section(command: Command, usual: list[str]) -> Iterator[str]:
+    own = _own_options(command)
+    yield f"### {command.name}\n\n`{_usage(command)}`\n\n{command.help}\n"
+    yield "".join(entry for entry in map(_entry, own) if entry not in usual)
+    shared = _quoted(each for each in own if _entry(each) in usual and not each.is_required)
+    shared += [_mention(owner, command) for owner in _shared_classes(command)]
+    if shared:
+        yield f"Shared: {', '.join(shared)}.\n"
+
+
+def _sections() -> Iterator[str]:
+    counts = Counter(_entry(option) for command in COMMANDS for option in _own_options(command))
+    usual = [entry for entry, count in counts.items() if count >= OFTEN]
+    for panel in PANELS:
+        yield f"## {panel.title}\n"
+        for command in panel.commands:
+            yield from _command_section(command, usual)
+    yield f"## Shared options\n\nUnless a command says otherwise:\n\n{''.join(usual)}"
+    for owner in dict.fromkeys(owner for command in COMMANDS for owner in _shared_classes(command)):
+        if owner not in HOMES:
+            yield f"### {title_of(owner)}\n\n{''.join(map(_entry, _declared(owner)))}"
 
 
 def reference() -> str:
-    return "\n".join([INTRODUCTION, *_sections(get_command(app))])
+    return "\n".join(filter(None, [INTRODUCTION, *_sections()]))
 
 
 if __name__ == "__main__":

@@ -2,64 +2,61 @@
 
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from importlib import metadata
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
-from geistmed.cli import output
+from geistmed.cli import clinical, family, inference, output, publishing
+from geistmed.cli.command import Command
 from geistmed.errors import GeistmedError, naming_flags
 from geistmed.processes import unwinding_on_sigterm
 
-# Each has an `app` with its commands.
-MODULES = (
-    "demo",
-    "building",
-    "conversions",
-    "tokenization",
-    "corpus",
-    "anonymizing",
-    "extracting",
-    "pretraining",
-    "data",
-    "finetuning",
-    "distilling",
-    "prediction",
-    "benchmarking",
-    "linking",
-    "publishing",
+PANELS = (
+    clinical.JOBS,
+    family.CONVERTING,
+    family.PRETRAINING,
+    family.FINETUNING,
+    inference.PREDICTING,
+    publishing.PUBLISHING,
+    publishing.EXTENDING,
 )
 
-# `--help` and the reference list the commands under these titles, and in this order.
-PANELS = {
-    "Clinical jobs": ("demo", "corpus", "extract", "link", "build", "letters"),
-    "The model family: converting": ("convert", "export"),
-    "The model family: pretraining": ("pretrain", "recipe", "tokenizer", "fertility"),
-    "The model family: fine-tuning": (
-        "inspect",
-        "finetune",
-        "search",
-        "baseline",
-        "distill",
-        "benchmark",
-    ),
-    "The model family: predicting and evaluating": ("predict", "evaluate", "score", "compare"),
-    "The model family: publishing": ("card", "push"),
-    "Extending geistmed": ("plugins",),
+# The first words of the commands whose names have two.
+GROUPS = {
+    "corpus": "Clean, deduplicate or anonymize a corpus.",
+    "tokenizer": "Learn a vocabulary, or add to a model's.",
 }
 
 
-class _Program(TyperGroup):
-    """The commands, sorted into `PANELS`. One that no panel names stays in typer's own."""
+class _Listed(TyperCommand):
+    """A command as a list shows it. Its options are derived only once it is called."""
 
-    def __init__(self, *, commands: dict[str, Any], **settings: Any) -> None:
-        placed = {}
-        for title, names in PANELS.items():
-            for name in names:
-                placed[name] = commands[name]
-                placed[name].rich_help_panel = title
-        super().__init__(commands=placed | commands, **settings)
+    def __init__(self, name: str, command: Command, panel: str | None = None) -> None:
+        super().__init__(name, help=command.help, rich_help_panel=panel)
+        self._command = command
+
+    def make_context(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._command.parser().make_context(*arguments, **keywords)
+
+
+class _Program(TyperGroup):
+    """The commands of `PANELS`. Each is listed by its full name, as a group spans two panels."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        groups = {
+            name: TyperGroup(name=name, help=text, no_args_is_help=True, hidden=True)
+            for name, text in GROUPS.items()
+        }
+        self.commands.update(groups)
+        for panel in PANELS:
+            for command in panel.commands:
+                self.add_command(_Listed(command.name, command, panel.title))
+                group, _, name = command.name.rpartition(" ")
+                if group:
+                    groups[group].add_command(_Listed(name, command))
 
 
 app = typer.Typer(
@@ -70,8 +67,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in MODULES:
-    app.add_typer(import_module(f"geistmed.cli.{module}").app)
 
 
 def _show_version(wanted: bool) -> None:

@@ -39,12 +39,18 @@ def plain(value: object, style: str = "") -> Text:
 
 def say(line: str | Text) -> None:
     """Print a line of a command's result."""
-    if process_rank() == 0:
-        stdout.print(line if isinstance(line, Text) else plain(line), soft_wrap=True)
+    stdout.print(line if isinstance(line, Text) else plain(line), soft_wrap=True)
+
+
+def say_warning(message: str) -> None:
+    """Print a warning that belongs to a result."""
+    say(Text("Warning: ", "yellow") + plain(message))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table, with its columns of numbers aligned to the right. No cell is ever cut."""
+    if stdout.quiet:
+        return
     cells = list(rows)
     columns = []
     for place, name in enumerate(header):
@@ -55,8 +61,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     grid = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in cells:
         grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    if process_rank() == 0:
-        (stdout if stdout.is_terminal else Console(width=200)).print(grid)
+    (stdout if stdout.is_terminal else Console(width=200)).print(grid)
+
+
+@contextmanager
+def muted(for_json: bool) -> Iterator[None]:
+    """Drop lines and tables where JSON takes their place, and in all processes but the first."""
+    stdout.quiet = for_json or process_rank() != 0
+    try:
+        yield
+    finally:
+        stdout.quiet = False
 
 
 def say_json(result: Any) -> None:

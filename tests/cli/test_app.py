@@ -2,17 +2,69 @@ import logging
 import subprocess
 import sys
 
+import geistmed
 from geistmed import progress
 from geistmed.cli import output
+from geistmed.cli.app import PANELS
 from geistmed.errors import count_of
 
+COMMANDS = [command.name for panel in PANELS for command in panel.commands]
 
-def test_help_answers_without_torch():
-    code = "import sys; sys.modules['torch'] = sys.modules['transformers'] = None\n"
-    code += "from geistmed.cli import main; main(['--help'])"
+
+def modules_after(*calls):
+    """The modules that a new process has imported once it has made these calls."""
+    code = f"""
+import contextlib, sys
+from geistmed.cli import main
+for call in {calls!r}:
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            main(call.split())
+    except SystemExit as ended:
+        assert not ended.code, call
+    assert not sys.modules.keys() & {{"torch", "transformers"}}, call
+print(*sys.modules)
+"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "convert" in done.stdout
+    assert done.returncode == 0, done.stderr[-500:]
+    return set(done.stdout.split())
+
+
+def packages_among(modules):
+    return {name.split(".")[1] for name in modules if name.startswith("geistmed.")}
+
+
+def test_the_lists_of_commands_import_none_of_the_library():
+    modules = modules_after("--help", "corpus --help", "--version")
+    assert packages_among(modules) <= {"cli", "errors", "processes", "progress"}
+
+
+def test_no_command_imports_torch_for_its_help():
+    modules_after(*(f"{name} --help" for name in COMMANDS))
+
+
+def test_a_command_imports_no_other_command():
+    packages = packages_among(modules_after("corpus anonymize --help"))
+    assert "clinical" in packages
+    assert not packages & {"conversions", "publishing"}
+
+
+def test_help_lists_each_command_with_its_half_of_the_product(cli):
+    clinical, family = cli("--help").stdout.split("The model family", 1)
+    assert all(f" {name} " in clinical for name in ("corpus anonymize", "extract"))
+    assert all(f" {name} " in family for name in ("corpus clean", "convert", "push"))
+    assert all(f" {name} " in cli("corpus", "-h").stdout for name in ("anonymize", "clean"))
+    assert "'corpus anonymize'" in cli("anonymize").stderr
+
+
+def test_json_takes_the_place_of_lines_and_tables(cli, monkeypatch):
+    assert "built in" in cli("plugins").stdout
+    assert cli("plugins", "--json").json["plugins"]
+    assert cli("recipe", "--json").json["optimizer"] == "adamw"
+    monkeypatch.setenv("RANK", "1")
+    assert {
+        cli(name, *flag).stdout for name in ("plugins", "recipe") for flag in ([], ["--json"])
+    } == {""}
 
 
 def test_users_text_is_not_markup_and_drives_no_terminal(cli, capsys):
@@ -31,13 +83,12 @@ def test_progress_reaches_a_log_file_as_lines(capsys, monkeypatch):
 
 
 def test_every_public_name_loads():
-    import geistmed
-
     assert [getattr(geistmed, name).__name__ for name in geistmed.__all__] == geistmed.__all__
 
 
 def test_a_missing_package_is_named_without_a_traceback(cli, monkeypatch):
-    monkeypatch.setitem(sys.modules, "geistmed.publishing.inventory", None)
+    monkeypatch.setitem(sys.modules, geistmed.list_plugins.__module__, None)
+    monkeypatch.delitem(vars(geistmed), "list_plugins", raising=False)
     outcome = cli("plugins")
     assert (outcome.code, "needs the Python module" in outcome.stderr) == (1, True)
 
