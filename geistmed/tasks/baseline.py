@@ -1,4 +1,4 @@
-"""`classify` and `multilabel` with a lexical model in place of a network."""
+"""What the tasks with a lexical model share."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,12 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from geistmed.cards.task_card import TaskCard
 from geistmed.data.document import Document
-from geistmed.tasks.classify import ClassifyTask
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.lexical import LEXICAL_LIMIT, Lexical, count_features
-from geistmed.tasks.multilabel import MultilabelTask
 from geistmed.tasks.task import Task
 
 
@@ -37,27 +34,21 @@ class LexicalTask(Task):
         return self.fitted.logits(count_features(["\n".join(document.texts)]))[0]
 
 
-def _baseline_card(card: TaskCard) -> TaskCard:
-    method = "It is a linear model on the TF-IDF of hashed character n-grams."
-    return replace(card, method=method, pipeline="text-classification", limits=(LEXICAL_LIMIT,))
+class Baseline(LexicalTask):
+    """A task's form in which the lexical model stands in for the network."""
 
-
-class ClassifyBaseline(LexicalTask, ClassifyTask):
     auto_class = None
     learner = "geistmed.finetuning.learners.baseline:BaselineLearner"
-    card = _baseline_card(ClassifyTask.card)
 
-    def decode(self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any) -> Document:
-        return super().decode(encoded, logits or [self.lexical_logits(encoded.document)], config)
-
-
-class MultilabelBaseline(LexicalTask, MultilabelTask):
-    auto_class = None
-    learner = ClassifyBaseline.learner
-    card = _baseline_card(MultilabelTask.card)
+    def __init__(self, lexical: Lexical | None = None) -> None:
+        super().__init__(lexical)
+        method = "It is a linear model on the TF-IDF of hashed character n-grams."
+        self.card = replace(
+            self.card, method=method, pipeline="text-classification", limits=(LEXICAL_LIMIT,)
+        )
 
     def decode(
-        self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any, top: int | None = None
+        self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any, **options: Any
     ) -> Document:
         logits = logits or [self.lexical_logits(encoded.document)]
-        return super().decode(encoded, logits, config, top)
+        return super().decode(encoded, logits, config, **options)  # type: ignore[safe-super]

@@ -8,10 +8,11 @@ import numpy as np
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
+from geistmed.tasks.baseline import Baseline
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.label_scores import label_columns, named_scores
 from geistmed.tasks.scores import Counts, Ranking, Tally
-from geistmed.tasks.task import IGNORE, Metrics, Task, softmax
+from geistmed.tasks.task import IGNORE, Task, softmax
 
 PRINTING_CODE = "print(document.label, round(document.scores[document.label], 2))"
 CLASSIFY_CODE = """def predict(*texts):
@@ -39,14 +40,9 @@ class DocumentTask(Task):
             rankings={label: Ranking(*column) for label, column in columns.items()},
         )
 
-    def score(
-        self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
-    ) -> Metrics:
-        return self.tally(gold, predicted).scores(final)
-
 
 class ClassifyTask(DocumentTask):
-    """Chooses one label, from the mean of the windows' logits."""
+    """The choice of one label, from the mean of the windows' logits."""
 
     name = "classify"
     field = "label"
@@ -64,8 +60,6 @@ class ClassifyTask(DocumentTask):
         return config.num_labels > 1 and config.problem_type in (None, self.problem_type)
 
     def without_network(self) -> Task:
-        from geistmed.tasks.baseline import ClassifyBaseline  # which subclasses this class
-
         return ClassifyBaseline() if type(self) is ClassifyTask else super().without_network()
 
     def labels_of(self, document: Document) -> list[str]:
@@ -85,8 +79,12 @@ class ClassifyTask(DocumentTask):
         )
 
 
+class ClassifyBaseline(Baseline, ClassifyTask):
+    """`classify` without a network."""
+
+
 class InferenceTask(ClassifyTask):
-    """Chooses one label for a pair of texts, as in natural language inference."""
+    """The choice of one label for a pair of texts, as in natural language inference."""
 
     name = "nli"
     metric = "accuracy"

@@ -77,7 +77,7 @@ def blended(blend: dict[str, float], terms: dict[str, np.ndarray]) -> np.ndarray
 
 
 class CodingTask(LexicalTask, MultilabelTask):
-    """Scores as `multilabel` does, and learns by label attention beside a lexical model."""
+    """A form of `multilabel` that learns by label attention beside a lexical model."""
 
     name = "coding"
     auto_class = "AutoModelForTokenClassification"

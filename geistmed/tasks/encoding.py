@@ -73,7 +73,7 @@ def join_windows(encoded: Encoded, rows: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class Cuts:
-    """Adds up what truncation leaves unread."""
+    """The sum of what truncation leaves unread."""
 
     def __init__(self, role: str, documents: Iterable[Encoded] = ()) -> None:
         self.role = role
@@ -96,7 +96,7 @@ class Cuts:
 
 
 class PlainTokenizer:
-    """Tokenizes text as text: a literal `[SEP]` or `<s>` does not become a special token."""
+    """A tokenizer for which text is text: a literal `[SEP]` or `<s>` is no special token."""
 
     def __init__(self, tokenizer: Any) -> None:
         self.backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -172,7 +172,7 @@ def split_tokens(
 
 
 class DocumentEncoder:
-    """Encodes a document in windows of `max_length` tokens. Only `truncate` cuts anything."""
+    """An encoder of documents in windows of `max_length` tokens. Only `truncate` cuts anything."""
 
     def __init__(self, tokenizer: Any, max_length: int, truncate: bool = False) -> None:
         self.tokenize = PlainTokenizer(tokenizer)

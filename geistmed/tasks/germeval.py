@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from geistmed.data.document import Entity
-from geistmed.tasks.scores import Counts, Figures, Tally, ratio
+from geistmed.tasks.scores import Counts, Figures, Tally, ratio, without_macro
 
 
 class Chunk(NamedTuple):
@@ -50,13 +50,8 @@ def tally_2014(gold: Sequence[set[Chunk]], predicted: Sequence[set[Chunk]]) -> T
     def outer(side: Sequence[set[Chunk]]) -> list[set[Chunk]]:
         return [{chunk for chunk in chunks if chunk.level == 0} for chunks in side]
 
-    def without_outer_macro(figures: Figures) -> Figures:
-        return {
-            name: values for name, values in figures.items() if not name.startswith("outer_macro")
-        }
-
     others = {"outer_": Counts(outer(gold), outer(predicted))}
-    return Tally(Counts(gold, predicted), others=others, revise=without_outer_macro)
+    return Tally(Counts(gold, predicted), others=others, revise=without_macro)
 
 
 def tally_2018(tally: Tally) -> Tally:

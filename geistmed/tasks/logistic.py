@@ -126,7 +126,7 @@ def _solve(kernel: Kernel, costs: np.ndarray) -> np.ndarray:
 def _newton_step(
     kernel: Kernel, curvature: np.ndarray, residual: np.ndarray, residual_logits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Approximate Newton's step by conjugate gradients. Returns its coefficients and its logits.
+    """Approximate Newton's step by conjugate gradients, and return its coefficients and logits.
 
     The inner product of two sets of weights is that of the one's coefficients and the other's
     logits, so each vector is kept in both forms.

@@ -8,6 +8,7 @@ import numpy as np
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
+from geistmed.tasks.baseline import Baseline
 from geistmed.tasks.classify import DocumentTask
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.label_scores import named_scores, score_matrix, truth_matrix
@@ -65,7 +66,7 @@ def with_labels(
 
 
 class MultilabelTask(DocumentTask):
-    """Decides on each label by itself, with thresholds that are chosen on validation data."""
+    """A decision on each label by itself, with thresholds that are chosen on validation data."""
 
     name = "multilabel"
     field = "labels"
@@ -84,8 +85,6 @@ class MultilabelTask(DocumentTask):
         return config.problem_type == "multi_label_classification"
 
     def without_network(self) -> Task:
-        from geistmed.tasks.baseline import MultilabelBaseline  # which subclasses this class
-
         return MultilabelBaseline() if type(self) is MultilabelTask else super().without_network()
 
     def labels_of(self, document: Document) -> list[str]:
@@ -113,6 +112,10 @@ class MultilabelTask(DocumentTask):
             return False
         config.label_thresholds = dict(zip(names, best_thresholds(positive, scores), strict=True))
         return True
+
+
+class MultilabelBaseline(Baseline, MultilabelTask):
+    """`multilabel` without a network."""
 
 
 MULTILABEL = MultilabelTask()

@@ -1,8 +1,10 @@
 """Named entities. An entity is a run of whole words."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +13,21 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
 from geistmed.data.words import trim
 from geistmed.errors import count_of
-from geistmed.tasks.encoding import Encoded, join_windows
-from geistmed.tasks.scored_words import TaggedDocument, WordScores, labelled_words, word_spans
+from geistmed.tasks.encoding import Encoded
+from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.scores import Counts, Tally
-from geistmed.tasks.tags import OUTSIDE, best_path, find_runs, is_tag, place_entities, split_tag
-from geistmed.tasks.task import IGNORE, Metrics, Task, softmax, with_entities
-from geistmed.tasks.transitions import count_transitions, gaps_between, transition_scores
+from geistmed.tasks.tags import (
+    OUTSIDE,
+    best_path,
+    count_transitions,
+    find_runs,
+    gaps_between,
+    is_tag,
+    place_entities,
+    read_words,
+    tags_of,
+)
+from geistmed.tasks.task import IGNORE, Task, softmax, with_entities
 
 STANDALONE_CODE = r"""
 TAGS = [tag.partition("-")[::2] for _, tag in sorted(model.config.id2label.items())]
@@ -86,12 +97,40 @@ ENTITY_CARD = TaskCard(
 )
 
 
+class WordScores(NamedTuple):
+    """The start and end of each word that a tagger tags, and each label's probability for each."""
+
+    words: list[tuple[int, int]]
+    by_label: dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class TaggedDocument(Document):
+    """A tagger's prediction that also holds its words' probabilities, for scores such as AUROC."""
+
+    word_scores: WordScores | None = field(default=None, compare=False)
+
+
+def labelled_words(
+    words: Sequence[tuple[int, int]], spans: Iterable[tuple[str, int, int]]
+) -> set[tuple[str, int]]:
+    """Return (label, the word's number) for every word that a (label, start, end) touches."""
+    return {
+        (label, index)
+        for label, start, end in spans
+        for index in range(
+            bisect_right(words, start, key=itemgetter(1)),
+            bisect_left(words, end, key=itemgetter(0)),
+        )
+    }
+
+
 def _spans(document: Document) -> set[tuple[str, int, int]]:
     return {(entity.label, entity.start, entity.end) for entity in trimmed(document).entities or ()}
 
 
 class EntityTask(Task):
-    """Gives each word a BIO tag."""
+    """The task that gives each word a BIO tag."""
 
     name = "ner"
     field = "entities"
@@ -152,19 +191,14 @@ class EntityTask(Task):
         With `min_probability`, every word that is at least so likely to be in some entity is put
         into one, and the score is the mean of that probability.
         """
-        tags = [split_tag(config.id2label[index]) for index in range(config.num_labels)]
-        by_token = join_windows(encoded, logits)
-        words = [word for word in encoded.words if word.tokens.start < len(by_token)]
+        tags, (words, by_word) = tags_of(config), read_words(encoded, logits)
         if not words:
             return with_entities(encoded.document, [])
-        by_word = by_token[[word.tokens.start for word in words]]
         log_probabilities = by_word - np.logaddexp.reduce(by_word, axis=1, keepdims=True)
         if min_probability is None:
-            transitions = []
-            if counts := getattr(config, "entity_transitions", None):
-                scores = transition_scores(counts, tags)
-                transitions = [scores[gap] for gap in gaps_between(encoded.document.text, words)]
-            path = best_path(log_probabilities, tags, transitions)
+            transitions = getattr(config, "entity_transitions", None)
+            gaps = gaps_between(encoded.document.text, words)
+            path = best_path(log_probabilities, tags, transitions, gaps)
             confidence = np.exp(log_probabilities[np.arange(len(path)), path])
         else:
             is_outside = np.array([prefix == OUTSIDE for prefix, _ in tags])
@@ -186,22 +220,15 @@ class EntityTask(Task):
         self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any
     ) -> Document:
         """Decode, and keep each word's probability of each label. Words that were cut get 0."""
-        document, by_token = self.decode(encoded, logits, config), join_windows(encoded, logits)
-        first_tokens = np.array([word.tokens.start for word in encoded.words], dtype=int)
-        is_read = first_tokens < len(by_token)
-        by_tag = np.zeros((len(first_tokens), config.num_labels), dtype=np.float32)
-        by_tag[is_read] = softmax(by_token[first_tokens[is_read]], axis=1)
+        document, (_, by_word) = self.decode(encoded, logits, config), read_words(encoded, logits)
+        by_tag = np.zeros((len(encoded.words), config.num_labels), dtype=np.float32)
+        by_tag[: len(by_word)] = softmax(by_word)
         by_label: dict[str, np.ndarray] = {}
         for index, tag in config.id2label.items():
             if label := tag.partition("-")[2]:
                 by_label[label] = by_label.get(label, 0) + by_tag[:, index]
         scores = WordScores([(word.start, word.end) for word in encoded.words], by_label)
         return TaggedDocument(**vars(document), word_scores=scores)
-
-    def score(
-        self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
-    ) -> Metrics:
-        return self.tally(gold, predicted).scores(final)
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
         gold_spans, predicted_spans = list(map(_spans, gold)), list(map(_spans, predicted))

@@ -20,6 +20,7 @@ RESAMPLES = 1000
 CONFIDENCE = 0.95
 MAX_WEIGHTS = 4_000_000  # resampling weights in memory at once
 
+Metrics = dict[str, Any]
 Figures = dict[str, np.ndarray]
 # What a document holds, or is predicted to hold. The label comes first; equal items are hits.
 Items = Collection[tuple[Any, ...]]
@@ -36,6 +37,11 @@ def _rates(hits: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> Figures:
         "precision": ratio(hits, found),
         "recall": ratio(hits, wanted),
     }
+
+
+def without_macro(figures: Figures) -> Figures:
+    """Drop the macro averages of the further counts, such as `outer_macro_f1`."""
+    return {name: values for name, values in figures.items() if "_macro_" not in name}
 
 
 def _mean_of_defined(values: np.ndarray, undefined: float) -> np.ndarray:
@@ -76,7 +82,7 @@ class Counts:
         return float(self.micro_f1(np.ones((self.hits.shape[1], 1)))[0])
 
     def figures(self, weights: np.ndarray) -> tuple[Figures, Figures]:
-        """Micro and macro averages, and the rates of each label that is in gold or predicted."""
+        """Return micro and macro averages, and the rates of each label that a sample has."""
         hits, found, wanted = (
             (table @ weights).astype(float) for table in (self.hits, self.found, self.wanted)
         )
@@ -104,7 +110,7 @@ class Ranking:
         )
 
     def auroc(self, weights: np.ndarray) -> np.ndarray:
-        """The chance that a positive outranks a negative, where a tie counts half."""
+        """Return the chance that a positive outranks a negative, where a tie counts half."""
         positives, negatives = self.positives @ weights, (self.negatives @ weights).astype(float)
         wins = (positives * (negatives.cumsum(0) - negatives / 2)).sum(0)
         return ratio(wins, positives.sum(0) * negatives.sum(0), np.nan)
@@ -122,8 +128,8 @@ class Tally:
     # Further figures that are one sum over the documents divided by another.
     shares: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
-    def scores(self, final: bool = False) -> dict[str, Any]:
-        """`final` adds the intervals, and names the labels that have no AUROC."""
+    def scores(self, final: bool = False) -> Metrics:
+        """Return the scores. `final` adds the intervals, and names the labels without an AUROC."""
         once = np.ones((self.counts.hits.shape[1], 1), dtype=np.float32)
         overall, by_label = self.figures(once)
         support = dict(zip(self.counts.labels, self.counts.wanted.sum(1), strict=True))
@@ -131,7 +137,7 @@ class Tally:
             label: {**_defined(by_label[label]), "support": int(support[label])}
             for label in support
         }
-        metrics: dict[str, Any] = {**_defined(overall), "per_label": per_label}
+        metrics: Metrics = {**_defined(overall), "per_label": per_label}
         if not final:
             return metrics
         if lacking := [label for label in self.rankings if "auroc" not in per_label.get(label, {})]:
@@ -166,7 +172,7 @@ class Tally:
                 by_label.setdefault(label, {})["auroc"] = area
         return self.revise(overall), by_label
 
-    def _add_intervals(self, metrics: dict[str, Any], documents: int) -> None:
+    def _add_intervals(self, metrics: Metrics, documents: int) -> None:
         samples = [self.figures(weights) for weights in resample(documents)]
         metrics["intervals"] = _intervals([overall for overall, _ in samples], metrics)
         for label, scores in metrics["per_label"].items():
@@ -187,7 +193,7 @@ def _defined(figures: Figures) -> dict[str, float]:
     return {name: float(values[0]) for name, values in figures.items() if np.isfinite(values[0])}
 
 
-def _intervals(samples: Sequence[Figures], estimates: dict[str, Any]) -> dict[str, list[float]]:
+def _intervals(samples: Sequence[Figures], estimates: Metrics) -> dict[str, list[float]]:
     intervals, tail = {}, (1 - CONFIDENCE) / 2
     for name in (name for name in estimates if name in samples[0]):
         values = np.concatenate([figures[name] for figures in samples])
@@ -200,7 +206,7 @@ def _intervals(samples: Sequence[Figures], estimates: dict[str, Any]) -> dict[st
     return intervals
 
 
-def spread(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def spread(runs: Sequence[Metrics]) -> Metrics:
     """Give each score's mean, sample deviation and `values` over several seeds or folds."""
     shared = (name for name in runs[0] if all(isinstance(run.get(name), float) for run in runs))
     by_metric = {name: [run[name] for run in runs] for name in shared}

@@ -12,8 +12,7 @@ import numpy as np
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.data.spans import trimmed
 from geistmed.tasks.attributes import stated
-from geistmed.tasks.scores import Counts, Figures, Items, Tally
-from geistmed.tasks.task import Metrics
+from geistmed.tasks.scores import Counts, Figures, Items, Metrics, Tally, without_macro
 
 Spans = list[Entity]
 
@@ -110,12 +109,8 @@ def relation_items(document: Document) -> Items:
     return {(link.label, keys[link.head], keys[link.tail]) for link in document.relations}
 
 
-def _without_macro(figures: Figures) -> Figures:
-    return {name: values for name, values in figures.items() if "_macro_" not in name}
-
-
 def _spans(document: Document) -> Spans:
-    return list(trimmed(document).entities or ())
+    return list(document.entities or ())
 
 
 def _on_gold_spans(
@@ -127,7 +122,7 @@ def _on_gold_spans(
     """
     if isinstance(predicted, JudgedDocument):
         spans, relations = predicted.gold_spans, predicted.gold_span_relations
-        predicted = Document("", predicted.text, entities=spans, relations=relations)
+        predicted = trimmed(Document("", predicted.text, entities=spans, relations=relations))
     shared = set(map(_identity, _spans(gold))) & set(map(_identity, _spans(predicted)))
     gold_items, predicted_items = (
         {item for item in items_of(document) if shared.issuperset(item[1:])}
@@ -155,7 +150,7 @@ class SpanTally(Tally):
             is_in_sample = tally.counts.wanted.sum(0) @ weights > 0
             f1_by_layer.append(np.where(is_in_sample, figures["given_f1"], np.nan))
         overall["overall_f1"] = np.nanmean(f1_by_layer, axis=0)
-        return _without_macro(overall | of_layers), by_label
+        return without_macro(overall | of_layers), by_label
 
     def scores(self, final: bool = False) -> Metrics:
         return super().scores(final) | {
@@ -167,6 +162,7 @@ def tally_spans(
     gold: Sequence[Document], predicted: Sequence[Document], with_relations: bool = False
 ) -> SpanTally:
     """Count the spans, and whichever of attributes and relations the gold documents have."""
+    gold, predicted = list(map(trimmed, gold)), list(map(trimmed, predicted))
     gold_spans, predicted_spans = list(map(_spans, gold)), list(map(_spans, predicted))
     gold_keys = [set(map(_identity, spans)) for spans in gold_spans]
     predicted_keys = [set(map(_identity, spans)) for spans in predicted_spans]

@@ -1,17 +1,29 @@
-"""Spans that may nest, overlap or have gaps, with attributes such as negation."""
+"""Spans that may nest, overlap or have gaps, with attributes such as negation.
+
+All outputs are linear in a token's vector, so the model is any encoder's own token classifier.
+A run of words is a span of some label with the product of four probabilities:
+
+    inside   the least, among its words, of lying in a span of that label
+    start    that its first word starts one, as it must if the word before lies in none
+    end      that its last word ends one, as it must if the word after lies in none
+    span     that this start and this end belong together, which tells nested spans apart
+
+Each is learned only where those before it leave it open. So where spans neither nest nor touch,
+`inside` is all there is to learn, and a small set will do.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document, Entity
-from geistmed.data.spans import trimmed
+from geistmed.data.spans import entity_of, trimmed
 from geistmed.errors import count_of
-from geistmed.tasks import span_outputs as layout
 from geistmed.tasks.attributes import (
     Attributes,
     attribute_classes,
@@ -19,43 +31,213 @@ from geistmed.tasks.attributes import (
     is_free_text,
     values_by_label,
 )
-from geistmed.tasks.encoding import Encoded, join_windows
+from geistmed.tasks.encoding import Encoded, Word, join_windows
 from geistmed.tasks.ner import ENTITY_CARD
 from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.scores import Tally
-from geistmed.tasks.span_edges import unseen_edges, without_edges
-from geistmed.tasks.span_outputs import FIRST, LEAD, PAIRED, RANK, STOP, WEIGHT
+from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.tasks.span_scores import JudgedDocument, tally_spans
-from geistmed.tasks.task import IGNORE, Metrics, Task, with_entities
+from geistmed.tasks.tags import touched_words
+from geistmed.tasks.task import IGNORE, Task, sigmoid, with_entities
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+
 log = logging.getLogger(__name__)
 
+# "gap" is the probability that a word between a span's first and last is no part of it.
+KINDS = ("inside", "start", "end", "gap", "span")
+RANK = 8  # the last 2 * RANK outputs: a start's vector and an end's, whose product adds to "span"
+PAIR_CLASSES = [f"pair:{number}" for number in range(2 * RANK)]
+# A row of targets is about a run of tokens. These columns come before those of the outputs.
+FIRST, STOP, PAIRED, WEIGHT = range(LEAD := 4)
+ATTRIBUTE_WEIGHT = 4  # a span is one decision among those for all the words around it
+LIKELY = 0.5  # from this score on, a span may overlap others. A weaker one needs free words.
 MAX_CHARACTERS = 1_000_000  # Decoding holds dozens of outputs for each token of a document.
 SLACK = 2  # a span may have this many times the words of the longest in training
-THRESHOLDS = (layout.POSSIBLE, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)  # that validation tries
+THRESHOLDS = (POSSIBLE, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)  # that validation tries
 F1_NOISE = 0.01  # a few letters cannot rank thresholds whose F1 is closer than this
+# Words that join spans, and that a model therefore takes for their edges when it is unsure. The
+# list is fixed, so that no word of the training text gets into a model's config.
+JOINING = (":", ";", ",", "am", "an", "bei", "der", "des", "im", "in", "mit", "oder", "und", "von")
+
+Columns = dict[str, int]  # by kind
+
+
+def class_ids_of(config: Any) -> dict[str, int]:
+    return {name: index for index, name in config.id2label.items()}
+
+
+def label_columns(class_ids: Mapping[str, int]) -> dict[str, Columns]:
+    """Return the labels that a model knows, each with the index of its output of each kind."""
+    labels = [name.removeprefix("inside:") for name in class_ids if name.startswith("inside:")]
+    return {label: {kind: class_ids[f"{kind}:{label}"] for kind in KINDS} for label in labels}
+
+
+def member_words(words: Sequence[Word], entity: Entity) -> list[int]:
+    """Return the indices of the words that an entity touches, without those in its gaps."""
+    return sorted({index for part in entity.parts for index in touched_words(words, *part)})
+
+
+def as_entity(words: Sequence[Word], members: Sequence[int], label: str, score: float) -> Entity:
+    """Make the entity of these words. Where they are not neighbours, it has a gap."""
+    parts = [(words[members[0]].start, words[members[0]].end)]
+    for before, index in pairwise(members):
+        start = parts.pop()[0] if index == before + 1 else words[index].start
+        parts.append((start, words[index].end))
+    return entity_of(parts, label, score=score)
+
+
+def _neighbours(by_word: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values of each word's left and right neighbours, with 0 beyond the text."""
+    padded = np.pad(by_word, 1)
+    return padded[:-2], padded[2:]
+
+
+def document_targets(encoded: Encoded, class_ids: Mapping[str, int]) -> np.ndarray:
+    """Make a row of targets for each word, each pairing of a start with an end, and each span."""
+    words, labels, attributes = encoded.words, label_columns(class_ids), Attributes(class_ids)
+    size = len(class_ids) - len(PAIR_CLASSES)
+    spans: dict[str, list[list[int]]] = {label: [] for label in labels}
+    rows: list[tuple[int, int, int, int, dict[int, bool]]] = []
+    for entity in encoded.document.entities or ():
+        if entity.label in labels and (members := member_words(words, entity)):
+            spans[entity.label].append(members)
+            rows.append(
+                (members[0], members[-1], False, ATTRIBUTE_WEIGHT, attributes.targets(entity))
+            )
+
+    by_word = np.full((len(words), size), IGNORE, np.int8)
+    for label, of_label in spans.items():
+        inside, start, end, gap, span = (labels[label][kind] for kind in KINDS)
+        by_word[:, inside] = 0
+        for members in of_label:
+            by_word[members[0] : members[-1] + 1, [inside, start, end, gap]] = 1, 0, 0, 0
+        for members in of_label:
+            by_word[members[0], start] = by_word[members[-1], end] = 1
+            by_word[sorted(set(range(members[0], members[-1])) - set(members)), gap] = 1
+        edges = {(members[0], members[-1]) for members in of_label}
+        reach = 2 * max((last - first + 1 for first, last in edges), default=0)
+        for first in np.flatnonzero(by_word[:, start] == 1).tolist():
+            ahead = by_word[first : first + reach]
+            is_end = (ahead[:, end] == 1) & ahead[:, inside].cumprod().astype(bool)
+            ends = (first + np.flatnonzero(is_end)).tolist()
+            rows += [(first, last, True, 1, {span: (first, last) in edges}) for last in ends]
+        before, after = _neighbours(by_word[:, inside])
+        by_word[before == 0, start] = by_word[after == 0, end] = IGNORE
+
+    rows = [row for row in rows if row[-1]]
+    rows[:0] = [(index, index, False, 1, {}) for index in range(len(words))]
+    table = np.full((len(rows), LEAD + size), IGNORE, np.int32)
+    table[: len(words), LEAD:] = by_word
+    for row, (first, last, paired, weight, truths) in zip(table, rows, strict=True):
+        # Training divides by the number of cells, and a word has about this many.
+        weight *= LEAD + len(labels)
+        row[:LEAD] = words[first].tokens.start, words[last].tokens.stop, paired, weight
+        row[[LEAD + column for column in truths]] = list(truths.values())
+    return table
+
+
+def unseen_edges(documents: Iterable[Document]) -> dict[str, list[str]]:
+    """List the joining words that no span has as its "first" word, and those none has "last"."""
+    seen: dict[str, set[str]] = {"first": set(), "last": set()}
+    for document in documents:
+        for entity in document.entities or ():
+            text = document.text[entity.start : entity.end]
+            words = [text[start:end] for start, end in word_spans(text)]
+            seen["first"].update(words[:1])
+            seen["last"].update(words[-1:])
+    return {edge: [word for word in JOINING if word not in seen[edge]] for edge in seen}
+
+
+def without_edges(text: str, span: Entity, unseen: Mapping[str, Sequence[str]]) -> Entity:
+    """Take such words off a span, as the colon of ": 1-0-0". One word always stays."""
+    if span.fragments or not unseen:
+        return span
+    words = [(span.start + a, span.start + b) for a, b in word_spans(text[span.start : span.end])]
+    for place, edge in ((0, "first"), (-1, "last")):
+        while len(words) > 1 and text[slice(*words[place])] in unseen[edge]:
+            del words[place]
+    return replace(span, start=words[0][0], end=words[-1][1]) if words else span
+
+
+def running_sums(outputs: np.ndarray) -> np.ndarray:
+    """Return for each token, and for one more, the sum of the outputs of all tokens before it."""
+    sums = np.zeros((len(outputs) + 1, outputs.shape[1]))
+    sums[1:] = outputs
+    return sums.cumsum(0, out=sums)  # in place, since a long document has many outputs
+
+
+class TokenOutputs:
+    """The outputs for all tokens of one document, from which its spans are decoded."""
+
+    def __init__(self, words: Sequence[Word], logits: np.ndarray) -> None:
+        self.words = [word for word in words if word.tokens.stop <= len(logits)]
+        self.logits, self.sums = logits, running_sums(logits)
+        self.first = np.array([word.tokens.start for word in self.words], dtype=int)
+        self.stop = np.array([word.tokens.stop for word in self.words], dtype=int)
+
+    def mean(self, first: int, last: int) -> np.ndarray:
+        """Average all outputs over the tokens from one word to another."""
+        low, high = self.first[first], self.stop[last]
+        return (self.sums[high] - self.sums[low]) / (high - low)
+
+    def _means(self, column: int, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Average one output over each of many runs of words."""
+        low, high = self.first[first], self.stop[last]
+        return (self.sums[high, column] - self.sums[low, column]) / (high - low)
+
+    def spans(self, text: str, config: Any, least_score: float) -> list[Entity]:
+        """Return the likely spans, and on free words the others that have the least score."""
+        candidates = [
+            (score, label, members)
+            for label, columns in label_columns(class_ids_of(config)).items()
+            for score, members in self._candidates(columns, config.longest_span, least_score)
+        ]
+        taken, spans = set[int](), []
+        for score, label, members in sorted(candidates, reverse=True):
+            if score >= LIKELY or taken.isdisjoint(members):
+                taken.update(members)
+                spans.append(as_entity(self.words, members, label, round(score, 4)))
+        unseen = getattr(config, "unseen_span_edges", {})
+        return sorted({without_edges(text, span, unseen) for span in sorted(spans)})
+
+    def _candidates(
+        self, columns: Columns, longest: int, least_score: float
+    ) -> Iterator[tuple[float, list[int]]]:
+        """Yield the score and the words of a label's spans. All starts grow by a word at once."""
+        first = np.arange(len(self.words))
+        inside, start, end, gap = (
+            sigmoid(self._means(columns[kind], first, first)) for kind in KINDS[:4]
+        )
+        before, after = _neighbours(inside)
+        start, end = 1 - before * (1 - start), 1 - after * (1 - end)
+        least_inside = inside
+        for length in range(longest):
+            goes_on = (start[first] * least_inside >= least_score) & (first + length < len(inside))
+            if not goes_on.any():
+                return
+            first, last = first[goes_on], first[goes_on] + length
+            least_inside = np.minimum(least_inside[goes_on], inside[last])
+            queries = self.logits[self.first[first], -2 * RANK : -RANK]
+            pairs = (queries * self.logits[self.stop[last] - 1, -RANK:]).sum(1)
+            together = sigmoid(self._means(columns["span"], first, last) + pairs)
+            scores = start[first] * least_inside * end[last] * together
+            is_kept = scores >= least_score
+            for word, score in zip(first[is_kept].tolist(), scores[is_kept].tolist(), strict=True):
+                between = (other for other in range(word + 1, word + length) if gap[other] < 0.5)
+                yield score, sorted({word, *between, word + length})
 
 
 def least_span_score(config: Any) -> float:
     """Return the score from which a model keeps a span: the user's, or else the tuned one."""
-    tuned = getattr(config, "tuned_span_score", layout.POSSIBLE)
+    tuned = getattr(config, "tuned_span_score", POSSIBLE)
     return getattr(config, "min_span_score", tuned)
 
 
-def _spans(
-    text: str, outputs: layout.TokenOutputs, config: Any, least_score: float
-) -> list[Entity]:
-    labels = layout.label_columns({name: index for index, name in config.id2label.items()})
-    spans = outputs.spans(labels, config.longest_span, least_score)
-    unseen = getattr(config, "unseen_span_edges", {})
-    return sorted({without_edges(text, span, unseen) for span in spans})
-
-
 class SpanTask(Task):
-    """Finds spans and their attributes. `span_outputs` describes the model's outputs."""
+    """The task that finds spans and their attributes."""
 
     name = "spans"
     field = "entities"
@@ -92,10 +274,10 @@ class SpanTask(Task):
         return [entity.label for entity in document.entities or ()]
 
     def classes(self, labels: Sequence[str]) -> list[str]:
-        return [f"{kind}:{label}" for label in labels for kind in layout.KINDS]
+        return [f"{kind}:{label}" for label in labels for kind in KINDS]
 
     def labels_in(self, classes: Sequence[str]) -> list[str]:
-        return list(layout.label_columns({name: index for index, name in enumerate(classes)}))
+        return list(label_columns({name: index for index, name in enumerate(classes)}))
 
     def prepare(
         self, labels: Sequence[str], documents: Sequence[Document]
@@ -107,14 +289,14 @@ class SpanTask(Task):
         )
         classes = self.classes(labels) + attribute_classes(attribute_values(documents))
         longest = SLACK * max(len(word_spans(text)) for text in texts)
-        return classes + layout.PAIR_CLASSES, {
+        return classes + PAIR_CLASSES, {
             "longest_span": longest,
             "label_attributes": values_by_label(documents),
             "unseen_span_edges": unseen_edges(documents),
         }
 
     def examples_of_head(self, config: Any) -> list[Document]:
-        """A few corrected letters do not show every status, and the model must not lose any."""
+        """Make up a span for every status, since a few corrected letters do not show them all."""
         entities = []
         for label, attributes in getattr(config, "label_attributes", {}).items():
             for number in range(max(map(len, attributes.values()), default=0)):
@@ -124,7 +306,7 @@ class SpanTask(Task):
         return [Document("known", "x", entities=tuple(entities))]
 
     def targets(self, encoded: Encoded, class_ids: dict[str, int]) -> list[np.ndarray]:
-        table, by_window = layout.document_targets(encoded, class_ids), []
+        table, by_window = document_targets(encoded, class_ids), []
         for window in encoded.windows:
             tokens = window.tokens
             rows = table[(table[:, FIRST] >= tokens.start) & (table[:, STOP] <= tokens.stop)]
@@ -156,12 +338,11 @@ class SpanTask(Task):
         self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any, keep_spans: bool = False
     ) -> Document:
         """Find spans, or with `keep_spans` give the document's own spans their attributes."""
-        class_ids = {name: index for index, name in config.id2label.items()}
-        outputs = layout.TokenOutputs(encoded.words, join_windows(encoded, logits))
-        attributes = Attributes(class_ids)
+        outputs = TokenOutputs(encoded.words, join_windows(encoded, logits))
+        attributes = Attributes(class_ids_of(config))
 
         def described(entity: Entity) -> Entity:
-            words = layout.member_words(outputs.words, entity)  # none in text that was cut
+            words = member_words(outputs.words, entity)  # none in text that was cut
             allowed = getattr(config, "label_attributes", {}).get(entity.label)
             predicted = (
                 attributes.decode(outputs.mean(words[0], words[-1]), allowed) if words else {}
@@ -176,7 +357,7 @@ class SpanTask(Task):
         document = encoded.document
         if keep_spans:
             return document.edit_entities(map(described, document.entities or ()))
-        spans = _spans(document.text, outputs, config, least_span_score(config))
+        spans = outputs.spans(document.text, config, least_span_score(config))
         return with_entities(document, list(map(described, spans)))
 
     def decode_for_scoring(
@@ -186,12 +367,12 @@ class SpanTask(Task):
         bare = [replace(entity, attributes={}) for entity in encoded.document.entities or ()]
         given = replace(encoded, document=with_entities(encoded.document, bare))
         judged = self.decode(given, logits, config, keep_spans=True)
-        outputs = layout.TokenOutputs(encoded.words, join_windows(encoded, logits))
+        outputs = TokenOutputs(encoded.words, join_windows(encoded, logits))
         return JudgedDocument(
             **vars(self.decode(encoded, logits, config)),
             gold_spans=judged.entities or (),
             gold_span_relations=judged.relations,
-            possible_spans=tuple(_spans(encoded.document.text, outputs, config, layout.POSSIBLE)),
+            possible_spans=tuple(outputs.spans(encoded.document.text, config, POSSIBLE)),
         )
 
     def calibrate(
@@ -217,18 +398,13 @@ class SpanTask(Task):
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
         return tally_spans(gold, predicted)
 
-    def score(
-        self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
-    ) -> Metrics:
-        return self.tally(gold, predicted).scores(final)
-
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         inexact = [
             entity
             for encoded in documents
             for entity in trimmed(encoded.document).entities or ()
-            if not (members := layout.member_words(encoded.words, entity))
-            or layout.as_entity(encoded.words, members, entity.label, 0.0) != entity
+            if not (members := member_words(encoded.words, entity))
+            or as_entity(encoded.words, members, entity.label, 0.0) != entity
         ]
         if not inexact:
             return []

@@ -14,7 +14,7 @@ from geistmed.data.formats import Annotation
 from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError, count_of
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.scores import Counts, Items, Tally
+from geistmed.tasks.scores import Counts, Items, Metrics, Tally
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 IGNORE = -100  # a target that the loss leaves out
-
-Metrics = dict[str, Any]
 
 
 def averages(metrics: Metrics) -> dict[str, float]:
@@ -139,7 +137,6 @@ class Task(ABC):
         """Count each document's hits and errors, from which scores are quick to resample."""
         return Tally(Counts(list(map(self.items, gold)), list(map(self.items, predicted))))
 
-    @abstractmethod
     def score(
         self, gold: Sequence[Document], predicted: Sequence[Document], final: bool = False
     ) -> Metrics:
@@ -147,6 +144,7 @@ class Task(ABC):
 
         `final` scores are reported, and may take the time for `intervals`; others steer training.
         """
+        return self.tally(gold, predicted).scores(final)
 
     # The model's outputs
 

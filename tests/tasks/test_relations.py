@@ -19,11 +19,11 @@ from scipy.special import logit
 
 import geistmed
 from geistmed import Document, Entity, GeistmedError, Predictor, Relation
-from geistmed.tasks import relation_outputs as layout
+from geistmed.tasks import relations as layout
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.relations import RELATIONS
-from geistmed.tasks.span_outputs import WEIGHT
 from geistmed.tasks.span_scores import JudgedDocument, relation_items
+from geistmed.tasks.spans import WEIGHT
 from tests import tiny
 from tests.finetuning import toy
 

@@ -13,10 +13,8 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from geistmed import Document, Entity
 from geistmed.tasks.encoding import DocumentEncoder
-from geistmed.tasks.span_edges import unseen_edges, without_edges
-from geistmed.tasks.span_outputs import FIRST, LEAD, PAIRED, STOP
 from geistmed.tasks.span_scores import JudgedDocument
-from geistmed.tasks.spans import SPANS
+from geistmed.tasks.spans import FIRST, LEAD, PAIRED, SPANS, STOP, unseen_edges, without_edges
 from tests import tiny
 
 WORDS = 30

@@ -8,8 +8,13 @@ from hypothesis import strategies as st
 from geistmed.data.document import Document, Entity
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.ner import NER
-from geistmed.tasks.tags import best_path, split_tag
-from geistmed.tasks.transitions import GAPS, STEPS, count_transitions, transition_scores
+from geistmed.tasks.tags import (
+    GAPS,
+    STEPS,
+    best_path,
+    count_transitions,
+    split_tag,
+)
 from tests import tiny
 
 CLASSES = ["O", "B-NAME", "I-NAME", "B-CITY", "I-CITY"]
@@ -92,6 +97,5 @@ def test_the_path_is_the_best_one_under_the_counts(seed):
                 summed += np.log((counts[gap][step] + 1) / (max(counts[gap].values()) + 1))
         return summed
 
-    scores = transition_scores(counts, TAGS)
-    found = best_path(values, TAGS, [scores[gap] for gap in gaps])
+    found = best_path(values, TAGS, counts, gaps)
     assert tuple(found) == max(itertools.product(range(5), repeat=4), key=total)

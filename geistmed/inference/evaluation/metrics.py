@@ -11,7 +11,7 @@ from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.labelled_set import LabelledSet
 from geistmed.tasks import germeval
-from geistmed.tasks.scored_words import TaggedDocument, labelled_words
+from geistmed.tasks.ner import TaggedDocument, labelled_words
 from geistmed.tasks.scores import Tally
 from geistmed.tasks.task import Metrics, Task
 
