@@ -1,8 +1,8 @@
-"""Makes a model that `geistmed build` wrote a file of the package.
+"""Make a model that `geistmed build` wrote a file of the package.
 
     python scripts/ship.py NAME FOLDER
 
-Only what the model adds to its source is kept, in half precision.
+Only what the model adds to its source is kept, in half precision, and a graph without weights.
 """
 
 import json
@@ -15,10 +15,12 @@ from peft import PeftConfig
 from safetensors.torch import load_file, save_file
 
 from geistmed.cards.history import History
-from geistmed.hub.locate import Located, locate
+from geistmed.conversions.onnx.export import export_bare_graph
+from geistmed.hub import ready
+from geistmed.hub.locate import locate
 from geistmed.hub.models import load_config, load_model
-from geistmed.hub.parts import WEIGHTS, file_digest
-from geistmed.hub.ready import NARROW_WEIGHTS, SHIPPED, SOURCE_FILE
+from geistmed.hub.parts import WEIGHTS, Located, file_digest
+from geistmed.hub.ready import BARE_GRAPH, NARROW_WEIGHTS, SOURCE_FILE
 
 ADAPTER_WEIGHTS = "adapter/adapter_model.safetensors"
 Weights = dict[str, torch.Tensor]
@@ -49,8 +51,13 @@ def ship(built: Path, out: Path, source: str | None = None) -> None:
     (out / SOURCE_FILE).write_text(json.dumps(about, indent=2) + "\n", "utf-8")
 
 
+def ship_graph(name: str) -> None:
+    """Trace a shipped model as its users get it. Without a graph, it predicts with torch."""
+    export_bare_graph(Located(name, ready.assembled(name)), ready.SHIPPED / name / BARE_GRAPH)
+
+
 def _one_adapter(built: Path, source: Located, rounds: int, folder: Path) -> Weights:
-    """Joins the adapters of all rounds of training. Their ranks add up, so nothing is lost."""
+    """Join the adapters of all rounds of training. Their ranks add up, so nothing is lost."""
     settings = PeftConfig.from_pretrained(folder)
     settings.r = settings.lora_alpha = rank = settings.r * rounds
     settings.base_model_name_or_path, settings.revision = source.hub_id, source.revision
@@ -68,4 +75,5 @@ def _one_adapter(built: Path, source: Located, rounds: int, folder: Path) -> Wei
 
 
 if __name__ == "__main__":
-    ship(Path(sys.argv[2]), SHIPPED / sys.argv[1])
+    ship(Path(sys.argv[2]), ready.SHIPPED / sys.argv[1])
+    ship_graph(sys.argv[1])

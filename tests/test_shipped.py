@@ -1,8 +1,11 @@
 """The weights that come with the package, on model-written passages that they never learned."""
 
+import shutil
+
 import pytest
 
 import geistmed
+from tests import tiny
 
 pytestmark = pytest.mark.shipped
 
@@ -71,3 +74,17 @@ def test_a_letter_gives_its_tables():
         ["Apixaban", "current", "5 mg", "1-0-1"],
     ]
     assert tables["measurements"][["text", "number"]].to_numpy().tolist() == [["Kreatinin", 1.4]]
+
+
+@pytest.mark.parametrize("name", ["deid", "findings"])
+def test_the_shipped_graph_gives_what_torch_gives_and_needs_none(name, tmp_path):
+    texts = [
+        letter.text[:size] for letter in geistmed.example_letters(name)[:1] for size in (90, 1500)
+    ]
+    copy = shutil.copytree(geistmed.ready_model(name), tmp_path / "copy")  # which torch runs
+    expected = geistmed.Predictor(copy, device="cpu", precision="fp32")(texts)
+    assert expected[1].entities
+    assert geistmed.Predictor(name)(texts) == expected
+    tiny.run_without(
+        f"import geistmed; geistmed.Predictor({name!r})('Knie')", "torch", "transformers"
+    )

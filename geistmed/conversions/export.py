@@ -30,7 +30,7 @@ def export(settings: ExportSettings) -> ExportResult:
     history = History.inherit(located.folder, located.hub_id, located.revision)
     if settings.to.lower() == "stock":
         return export_stock(located, history, out)
-    require_extra("onnx", "onnx", "onnxruntime", "onnxscript")
+    require_extra("onnx", "onnx", "onnxscript")
     from geistmed.conversions.onnx.export import export_onnx
 
     return export_onnx(located, history, out, settings)

@@ -6,14 +6,18 @@ from types import SimpleNamespace
 from typing import Any
 
 from geistmed.errors import GeistmedError, check_format_version
-from geistmed.hub.locate import Located
-from geistmed.hub.parts import RUNTIME
+from geistmed.hub.parts import RUNTIME, Located
 
 FORMAT_VERSION = 1
 
 
 class PlainConfig(SimpleNamespace):
     """The config of a model that transformers does not run, with the members that tasks use."""
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "PlainConfig":
+        id2label = {int(index): name for index, name in settings["id2label"].items()}
+        return cls(**settings | {"id2label": id2label})
 
     @property
     def num_labels(self) -> int:
@@ -52,8 +56,7 @@ def plain_config(located: Located) -> PlainConfig | None:
     if RUNTIME not in (settings := read_config_file(located)):
         return None
     check_format_version(settings[RUNTIME].get("format_version"), FORMAT_VERSION, located.name)
-    id2label = {int(index): name for index, name in settings["id2label"].items()}
-    return PlainConfig(**settings | {"id2label": id2label, "runtime": settings[RUNTIME]})
+    return PlainConfig.of(settings | {"runtime": settings[RUNTIME]})
 
 
 def write_plain_config(folder: Path, settings: dict[str, Any], kind: str, **details: Any) -> None:

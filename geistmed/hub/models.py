@@ -10,8 +10,7 @@ import transformers
 from geistmed import plugins
 from geistmed.errors import GeistmedError, count_of
 from geistmed.hub.kinds import read_config_file
-from geistmed.hub.locate import Located
-from geistmed.hub.parts import RUNTIME, task_settings
+from geistmed.hub.parts import RUNTIME, Located, task_settings
 from geistmed.hub.stock_encoders import check_positions, check_runs, mend, position_table
 from geistmed.modeling.configuration import AUTO_CLASSES, LongConfig
 

@@ -11,9 +11,8 @@ import transformers
 
 from geistmed.cards.history import History
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located
 from geistmed.hub.models import load_config, load_model
-from geistmed.hub.parts import task_settings
+from geistmed.hub.parts import Located, task_settings
 from geistmed.hub.saving import save_model
 from geistmed.hub.stock_encoders import mend
 from geistmed.hub.tokenizer import load_tokenizer

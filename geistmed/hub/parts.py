@@ -2,9 +2,13 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
+import time
 import zipfile
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,7 @@ from safetensors import SafetensorError, safe_open
 
 from geistmed.cards.legal import legal_files
 from geistmed.errors import GeistmedError
-from geistmed.outputs import PathLike
+from geistmed.outputs import PathLike, cache_folder
 
 TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
 GRAPH, GRAPH_DATA = "model.onnx", "model.onnx.data"  # an export's; the second only past 2 GB
@@ -36,6 +40,28 @@ OPTIONAL = (
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 SHARD = re.compile(r"model-\d+-of-\d+\.safetensors")
 SIBLING = re.compile(r"^\s*from \.(\w+) import", re.MULTILINE)
+SECONDS_TO_SETTLE = 2  # Within a tick of its file system's clock, a file can change unmarked.
+
+
+@dataclass(frozen=True)
+class Located:
+    """A model's folder on this machine, with its id and commit if it came from the Hub."""
+
+    name: str  # as the user gave it: for messages, never for anything that is published
+    folder: Path
+    hub_id: str | None = None
+    revision: str | None = None
+    graph: Path | None = None  # of a ready model: runs the folder's weights without torch
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the folder is the Hub's or a ready model's in a cache, which nothing may edit."""
+        return bool(self.hub_id) or self.folder.resolve().parent == cached_models().resolve()
+
+
+def cached_models() -> Path:
+    """Return the folder in which the ready models are kept whole."""
+    return cache_folder() / "models"
 
 
 def model_files(folder: Path) -> list[str]:
@@ -66,7 +92,15 @@ def check_whole(file: Path) -> None:
 
 
 def file_digest(file: PathLike) -> str:
-    """Identify a file by its content."""
+    """Identify a file by its content. A process reads it once, for as long as it is unchanged."""
+    status = os.stat(file)
+    changed = max(status.st_mtime, status.st_ctime)
+    read = _digest if time.time() - changed > SECONDS_TO_SETTLE else _digest.__wrapped__
+    return read(os.path.realpath(file), status.st_ino, status.st_size, changed)
+
+
+@lru_cache
+def _digest(file: str, *version: float) -> str:
     with open(file, "rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -1,7 +1,8 @@
 """The ready models, which are files of the package, and their whole copies in the user's cache.
 
 A folder in `geistmed/models/` is a model without the weights that its source has already. It holds
-a peft adapter or the weights of a narrow network, and `source.json` names the source.
+a peft adapter or the weights of a narrow network, and `source.json` names the source. Beside them
+lies the model's ONNX graph without any weights, with which it predicts and needs no torch.
 """
 
 import hashlib
@@ -15,13 +16,13 @@ from typing import Any
 from filelock import FileLock
 
 from geistmed.errors import GeistmedError
-from geistmed.hub.parts import WEIGHTS, file_digest
+from geistmed.hub.parts import WEIGHTS, Located, cached_models, file_digest
 from geistmed.outputs import cache_folder, file_names, staged_file, staged_folder
 
 log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parents[1] / "models"
-SOURCE_FILE, NARROW_WEIGHTS = "source.json", "narrow.safetensors"
+SOURCE_FILE, NARROW_WEIGHTS, BARE_GRAPH = "source.json", "narrow.safetensors", "graph.onnx"
 CHECKSUMS = ".checksums.json"  # of a cached model's files; it is written last
 
 
@@ -32,11 +33,30 @@ def ready_names() -> list[str]:
 
 def assembled(name: str) -> Path:
     """Return the folder of a ready model, and put it together first if the cache lacks it."""
-    shipped = SHIPPED / name
-    version = hashlib.sha256(
-        "".join(file_digest(shipped / n) for n in file_names(shipped)).encode()
+    return cached(_versioned(name), lambda folder: _assemble(SHIPPED / name, folder))
+
+
+def graph_for(folder: Path) -> Path | None:
+    """Return the graph of the ready model that this folder is, in the package or in the cache.
+
+    A copy of the folder gets none, since its user may have made another model of it.
+    """
+    name = folder.name.partition("-")[0]
+    if not (graph := SHIPPED / name / BARE_GRAPH).is_file():
+        return None
+    is_ready = folder == graph.parent or (
+        folder.name == _versioned(name) and Located(name, folder).is_cached
     )
-    return cached(f"{name}-{version.hexdigest()[:12]}", lambda folder: _assemble(shipped, folder))
+    return graph if is_ready else None
+
+
+def _model_files(shipped: Path) -> list[str]:
+    return [name for name in file_names(shipped) if name != BARE_GRAPH]
+
+
+def _versioned(name: str) -> str:
+    digests = "".join(file_digest(SHIPPED / name / file) for file in _model_files(SHIPPED / name))
+    return f"{name}-{hashlib.sha256(digests.encode()).hexdigest()[:12]}"
 
 
 def cached(name: str, make: Callable[[Path], object]) -> Path:
@@ -44,7 +64,7 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 
     Damaged weights still load, and would then let identifiers through without any sign.
     """
-    folder = cache_folder() / "models" / name
+    folder = cached_models() / name
     if _is_intact(folder):
         return folder
     # The cache also holds the tokenized corpora of pretraining, which must stay private.
@@ -71,13 +91,14 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _assemble(shipped: Path, folder: Path) -> None:
-    from geistmed.hub.locate import locate  # which finds ready models through this module
+    from geistmed.hub.download import download
 
     about = json.loads((shipped / SOURCE_FILE).read_bytes())
     for name, expected in about["own_checksums"].items():
         _require(shipped / name, expected, "Install geistmed again.")
+    given = about["source"]
     try:
-        source = locate(about["source"])
+        source = Located(given, Path(given)) if Path(given).is_dir() else download(given)
     except GeistmedError as error:
         raise GeistmedError(
             f"The ready model {shipped.name} needs its source once. {error} You can also use it "
@@ -95,7 +116,7 @@ def _assemble(shipped: Path, folder: Path) -> None:
         ) from error
     with staged_folder(folder, file_names(folder)) as scratch:
         network.save_pretrained(scratch)
-        for name in set(file_names(shipped)) - {SOURCE_FILE, NARROW_WEIGHTS}:
+        for name in set(_model_files(shipped)) - {SOURCE_FILE, NARROW_WEIGHTS}:
             (scratch / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(shipped / name, scratch / name)
 
@@ -105,11 +126,10 @@ def _require(file: Path, expected_checksum: str, remedy: str) -> None:
         raise GeistmedError(f"{file} is missing or damaged. {remedy}")
 
 
-def _network(shipped: Path, source: Any) -> Any:
+def _network(shipped: Path, source: Located) -> Any:
     import transformers
     from safetensors.torch import load_file
 
-    from geistmed.hub.locate import Located
     from geistmed.hub.models import load_config, load_model, saved_head
 
     config = load_config(Located(shipped.name, shipped))

@@ -11,7 +11,7 @@ from geistmed.cards.history import FILE_NAME, BenchmarkScore, History
 from geistmed.cards.legal import digest, legal_files
 from geistmed.cards.readme import Readme
 from geistmed.errors import GeistmedError
-from geistmed.hub.parts import model_files
+from geistmed.hub.parts import Located, model_files
 from geistmed.outputs import file_names, staged_folder
 
 log = logging.getLogger(__name__)
@@ -45,9 +45,9 @@ def staged_model(out: Path) -> Iterator[Path]:
 def record_benchmark(folder: Path, scores: list[BenchmarkScore]) -> None:
     """Put a benchmark's scores on a model's card, in place of earlier ones for the same tasks.
 
-    A model that geistmed did not write is left alone, and a failure is only a warning.
+    A ready model is left alone, as is one that geistmed did not write. A failure is only a warning.
     """
-    if not (folder / FILE_NAME).exists():
+    if not (folder / FILE_NAME).exists() or Located(folder.name, folder).is_cached:
         return
     try:
         history, _ = read_card(folder)

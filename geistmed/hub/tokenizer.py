@@ -10,8 +10,8 @@ from tokenizers import Tokenizer, normalizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located
 from geistmed.hub.models import load_config, quiet_transformers
+from geistmed.hub.parts import Located
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from geistmed.cards.history import FILE_NAME, History
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located
+from geistmed.hub.parts import Located
 from geistmed.inference.passes import Logits
 from geistmed.tasks.encoding import Encoded, without_tokens
 
@@ -20,11 +20,12 @@ class BackendOptions:
     max_length: int | None
     truncate: bool
 
+    @property
+    def allow_plain_cpu(self) -> bool:
+        return self.device.lower() in ("auto", "cpu") and self.precision.lower() in ("auto", "fp32")
+
     def require_plain_cpu(self, located: Located) -> None:
-        if self.device.lower() not in ("auto", "cpu") or self.precision.lower() not in (
-            "auto",
-            "fp32",
-        ):
+        if not self.allow_plain_cpu:
             raise GeistmedError(
                 f"{located.name} runs on the CPU, in the precision that it was stored in. "
                 "Omit --device and --precision."

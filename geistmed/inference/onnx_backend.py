@@ -1,44 +1,129 @@
-"""Predicting with ONNX Runtime. Neither torch nor transformers is imported."""
+"""Predicting with ONNX Runtime, for an export or a ready model. It needs no torch."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import onnxruntime
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from geistmed.errors import GeistmedError, require_extra
-from geistmed.hub.locate import Located
-from geistmed.hub.parts import GRAPH, check_size, check_whole
+from geistmed.errors import GeistmedError
+from geistmed.hub.parts import GRAPH, RUNTIME, WEIGHTS, Located, check_size, check_whole
 from geistmed.inference.backend import Backend, BackendOptions, trained_length
-from geistmed.inference.passes import in_passes
-from geistmed.tasks.encoding import DocumentEncoder, Window
+from geistmed.inference.passes import Logits, in_passes, tokens_of
+from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 
+MIN_BF16_WIDTH = 256  # as in `training.hardware`
 PASS_TOKENS = 512  # more would leave the processor's caches, and buy no speed
 SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes twice the time of its two parts
+# In tokens times layers times the width squared: what one core computes while torch would start.
+# That is about five letters for the model `findings`, and 150 for `deid`.
+WORK_TO_START_TORCH = 3e10
 
 
-def open_session(file: Path) -> Any:
-    require_extra("onnx", "onnxruntime")
-    import onnxruntime
+def open_export(located: Located, config: Any, options: BackendOptions) -> Backend:
+    """Return the back end for a folder that `export --to onnx` wrote."""
+    options.require_plain_cpu(located)
+    check_size(located.folder, config.runtime["sizes"])
+    return _backend(located, open_session(located.folder / GRAPH), config.runtime, options)
 
+
+def open_ready(located: Located, config: Any, task: Task, options: BackendOptions) -> Backend:
+    """Return a ready model's back end: its graph, until torch's faster hardware pays its start."""
+    assert located.graph is not None
+    session = open_session(located.graph, located.folder / WEIGHTS)
+    how_to_read = json.loads(session.get_modelmeta().custom_metadata_map[RUNTIME])
+    backend = _backend(located, session, how_to_read, options)
+    encoder = backend.encode
+    tokens_left = WORK_TO_START_TORCH / (config.num_hidden_layers * config.hidden_size**2)
+
+    def compute(documents: Iterable[Encoded]) -> Iterator[Logits]:
+        nonlocal backend, tokens_left
+        # Looking ahead lets one back end compute all of a large input.
+        rest, ahead = iter(documents), []
+        while tokens_left > 0 and (encoded := next(rest, None)):
+            ahead.append(encoded)
+            tokens_left -= tokens_of(encoded)
+            if tokens_left <= 0 and _torch_is_faster(config, options):
+                from geistmed.inference import torch_backend
+
+                backend = torch_backend.open_backend(located, task, options)
+        yield from backend.compute(chain(ahead, rest))
+
+    return Backend(encoder, compute)
+
+
+def _torch_is_faster(config: Any, options: BackendOptions) -> bool:
+    """Say whether torch would use a GPU or bf16. Asking `Hardware` would import transformers."""
+    may_use_gpu = options.device.lower() == "auto"
+    may_use_bf16 = options.precision.lower() == "auto" and config.hidden_size >= MIN_BF16_WIDTH
+    if not (may_use_gpu or may_use_bf16) or not find_spec("torch"):
+        return False
+    import torch
+
+    has_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
+    has_bf16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return (may_use_gpu and has_gpu) or (may_use_bf16 and has_bf16)
+
+
+def _backend(
+    located: Located, session: Any, how_to_read: dict[str, Any], options: BackendOptions
+) -> Backend:
+    limit, file = how_to_read["max_length"], located.folder / "tokenizer.json"
+    if options.max_length and options.max_length > limit:
+        raise GeistmedError(f"This model reads {limit} tokens at once. Lower --max-length.")
+    check_whole(file)
+    tokenizer = SimpleNamespace(
+        backend_tokenizer=Tokenizer.from_file(str(file)), **how_to_read["tokenizer"]
+    )
+    length = options.max_length or trained_length(located, limit)
+    encoder = DocumentEncoder(tokenizer, length, options.truncate)
+    run = partial(_run_windows, session, encoder.pad_id)
+    return Backend(encoder, partial(in_passes, run, budget=PASS_TOKENS))
+
+
+def open_session(graph: Path, weights: Path | None = None) -> Any:
+    """Load a graph. One that only names its weights gets them from a safetensors file."""
     onnxruntime.disable_telemetry_events()
-    options, threads = onnxruntime.SessionOptions(), os.environ.get("OMP_NUM_THREADS", "")
+    options, skipped = onnxruntime.SessionOptions(), list(SLOWER_FUSIONS)
     options.log_severity_level = 3
-    options.intra_op_num_threads = int(threads) if threads.isdecimal() else 0  # as torch does
+    options.intra_op_num_threads = _threads()
+    if weights:
+        check_whole(weights)
+        arrays = load_file(weights)
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays.values()))
+        options.add_external_initializers(list(arrays), values)
+        skipped.append("ConstantFolding")  # It would copy each matrix, only to transpose it.
     try:
         return onnxruntime.InferenceSession(
-            str(file), options, ["CPUExecutionProvider"], disabled_optimizers=SLOWER_FUSIONS
+            str(graph), options, ["CPUExecutionProvider"], disabled_optimizers=skipped
         )
     except Exception as error:  # it has a class for each cause, and no common one
-        raise GeistmedError(f"{file} does not load: {error}") from error
+        raise GeistmedError(f"{graph} does not load: {error}") from error
 
 
-def run_windows(session: Any, pad_id: int, windows: Sequence[Window]) -> np.ndarray:
+def _threads() -> int:
+    """Return how many threads this process may use, or 0 for one on each core of the machine.
+
+    By itself, ONNX Runtime heeds neither OMP_NUM_THREADS nor the cores that a process is held to.
+    """
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    limits = [int(wanted)] if wanted.isdecimal() else []
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) != os.cpu_count():
+        limits.append(len(os.sched_getaffinity(0)))
+    return min(filter(None, limits), default=0)
+
+
+def _run_windows(session: Any, pad_id: int, windows: Sequence[Window]) -> np.ndarray:
     shape = len(windows), max(len(window.input_ids) for window in windows)
     ids, mask, types = (np.full(shape, fill, np.int64) for fill in (pad_id, 0, 0))
     for row, window in enumerate(windows):
@@ -52,18 +137,3 @@ def run_windows(session: Any, pad_id: int, windows: Sequence[Window]) -> np.ndar
             f"ONNX Runtime failed on {shape[1]:,} tokens: {error} If memory ran out, lower "
             "--max-length."
         ) from error
-
-
-def open_backend(located: Located, config: Any, task: Task, options: BackendOptions) -> Backend:
-    options.require_plain_cpu(located)
-    folder, limit = located.folder, config.runtime["max_length"]
-    if options.max_length and options.max_length > limit:
-        raise GeistmedError(f"This model reads {limit} tokens at once. Lower --max-length.")
-    check_size(folder, config.runtime["sizes"])
-    check_whole(folder / "tokenizer.json")
-    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer = SimpleNamespace(backend_tokenizer=backend, **config.runtime["tokenizer"])
-    length = options.max_length or trained_length(located, limit)
-    encoder = DocumentEncoder(tokenizer, length, options.truncate)
-    run = partial(run_windows, open_session(folder / GRAPH), encoder.pad_id)
-    return Backend(encoder, partial(in_passes, run, budget=PASS_TOKENS))

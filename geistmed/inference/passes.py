@@ -17,7 +17,7 @@ Run = Callable[[Sequence[Window]], Iterable[np.ndarray]]
 
 def in_passes(run: Run, documents: Iterable[Encoded], budget: int) -> Iterator[Logits]:
     """Yield the documents' logits in order. A pass has at most `budget` tokens, or one row."""
-    for chunk in groups_of(documents, _tokens, LOOK_AHEAD * budget):
+    for chunk in groups_of(documents, tokens_of, LOOK_AHEAD * budget):
         windows = [window for encoded in chunk for window in encoded.windows]
         logits: dict[int, np.ndarray] = {}
         for group in _passes([len(window.input_ids) for window in windows], budget):
@@ -37,7 +37,8 @@ def _finite(logits: np.ndarray) -> np.ndarray:
     return logits
 
 
-def _tokens(encoded: Encoded) -> int:
+def tokens_of(encoded: Encoded) -> int:
+    """Count the tokens that a model reads for a document, in all its windows."""
     return sum(len(window.input_ids) for window in encoded.windows)
 
 

@@ -1,11 +1,10 @@
-"""A fine-tuned model, ready to predict. Only a torch model's back end imports torch."""
+"""A fine-tuned model, ready to predict. Only the back end that runs it imports torch."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import Any, TypeVar, overload
 
 from geistmed import plugins
@@ -13,11 +12,11 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.hub.kinds import plain_config
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.kinds import PlainConfig, plain_config, read_config_file
+from geistmed.hub.locate import locate
 from geistmed.hub.page import sees_the_page
-from geistmed.hub.parts import NO_NETWORK
-from geistmed.inference.backend import BackendOptions, without_network
+from geistmed.hub.parts import NO_NETWORK, Located
+from geistmed.inference.backend import Backend, BackendOptions, without_network
 from geistmed.outputs import PathLike
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
 from geistmed.tasks.span_outputs import POSSIBLE
@@ -31,6 +30,9 @@ Decoded = TypeVar("Decoded")
 
 def task_of(located: Located) -> tuple[Task, Any]:
     """Return a model's task and config, for which its weights need not be there."""
+    if located.graph:
+        ready = PlainConfig.of(read_config_file(located))
+        return plugins.load("tasks", ready.finetuning_task), ready
     if config := plain_config(located):
         if not config.finetuning_task:
             raise GeistmedError(f"{located.name} is an encoder alone. Export a fine-tuned model.")
@@ -45,6 +47,21 @@ def task_of(located: Located) -> tuple[Task, Any]:
         ) from error
     config = load_config(located)
     return find_task(config, located.name), config
+
+
+def _open_backend(located: Located, config: Any, task: Task, options: BackendOptions) -> Backend:
+    if task.auto_class is None:
+        return without_network(located, options)
+    if isinstance(config, PlainConfig):
+        from geistmed.inference import onnx_backend
+
+        if not located.graph:
+            return onnx_backend.open_export(located, config, options)
+        if options.allow_plain_cpu:
+            return onnx_backend.open_ready(located, config, task, options)
+    from geistmed.inference import torch_backend
+
+    return torch_backend.open_backend(located, task, options)
 
 
 def check_options(
@@ -104,12 +121,7 @@ class Predictor:
         self._decode_options = check_options(task, keep_spans, top, min_probability)
         self._task, self._keep_spans, self._cut_tokens = task.opened(located.folder), keep_spans, 0
         options = BackendOptions(device, precision, max_length, truncate)
-        if task.auto_class is None:
-            self._backend = without_network(located, options)
-        else:
-            runtime = getattr(self._config, "runtime", {}).get("kind", "torch")
-            module = import_module(f"geistmed.inference.{runtime}_backend")
-            self._backend = module.open_backend(located, self._config, task, options)
+        self._backend = _open_backend(located, self._config, task, options)
 
     @property
     def task(self) -> str:

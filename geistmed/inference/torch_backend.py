@@ -5,14 +5,15 @@ from typing import Any
 
 from geistmed import plugins
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located
 from geistmed.hub.models import (
     check_length,
     check_vocabulary,
+    load_config,
     load_model,
     max_tokens,
     task_for,
 )
+from geistmed.hub.parts import Located
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.inference.backend import Backend, BackendOptions, trained_length
 from geistmed.inference.inference import compute_logits
@@ -31,10 +32,11 @@ def find_task(config: Any, name: str) -> Task:
     return task
 
 
-def open_backend(located: Located, config: Any, task: Task, options: BackendOptions) -> Backend:
+def open_backend(located: Located, task: Task, options: BackendOptions) -> Backend:
+    """Load a model's weights onto the device, in the fastest precision that is allowed."""
     hardware = Hardware.choose(options.device, options.precision)
     assert task.auto_class is not None
-    model, fresh = load_model(located, config, task.auto_class)
+    model, fresh = load_model(located, load_config(located), task.auto_class)
     if fresh:
         raise GeistmedError(f"{located.name} lacks the weights of its head ({min(fresh)}).")
     hardware = hardware.fastest_for(model)

@@ -20,8 +20,7 @@ from torch.testing import assert_close
 import geistmed
 from geistmed import Document, GeistmedError, Predictor
 from geistmed.conversions.onnx import export as exporting
-from geistmed.conversions.onnx.graph import Exported
-from geistmed.conversions.onnx.int8 import quantize
+from geistmed.conversions.onnx.graph import Exported, quantize
 from geistmed.inference.onnx_backend import open_session
 from geistmed.modeling.farsight import GeistmedFarsightConfig, GeistmedFarsightForMaskedLM
 from tests import tiny

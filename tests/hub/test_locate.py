@@ -132,7 +132,7 @@ def test_a_failure_in_the_transfer_library_is_explained(hub, cli, longformer, mo
     def fail(*_, **__):
         raise RuntimeError("Data processing error: CAS service error")
 
-    monkeypatch.setattr("geistmed.hub.locate.snapshot_download", fail)
+    monkeypatch.setattr("geistmed.hub.download.snapshot_download", fail)
     monkeypatch.setattr("huggingface_hub.HfApi.create_commit", fail)
     outcome = cli("push", "ada/other" if step == "download" else longformer, "ada/letters")
     assert outcome.code == 1

@@ -1,5 +1,6 @@
 """Ready models are put together from the package's files and their source, and checked."""
 
+import hashlib
 import json
 import shutil
 
@@ -9,7 +10,7 @@ import transformers
 from safetensors.torch import load_file
 
 import geistmed
-from geistmed.hub import ready
+from geistmed.hub import parts, ready
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("tiny_ready")
@@ -43,6 +44,21 @@ def test_a_damaged_cache_is_made_anew(file, caplog):
     assert "is made anew" in caplog.text
 
 
+def test_a_process_reads_the_weights_once_for_its_checks_unless_they_change(monkeypatch, caplog):
+    weights, read, digest = geistmed.ready_model("deid") / parts.WEIGHTS, [], hashlib.file_digest
+    monkeypatch.setattr(parts, "SECONDS_TO_SETTLE", -1)
+    monkeypatch.setattr(
+        hashlib,
+        "file_digest",
+        lambda stream, kind: read.append(stream.name) or digest(stream, kind),
+    )
+    geistmed.predict(geistmed.PredictSettings("deid", ["Frau Berg kam."], "out.jsonl"))
+    assert read.count(str(weights.resolve())) == 1
+    weights.write_bytes(weights.read_bytes()[:-4] + b"four")
+    geistmed.ready_model("deid")
+    assert "is made anew" in caplog.text
+
+
 def test_a_whole_cache_needs_no_source_and_can_be_copied(monkeypatch, tmp_path):
     geistmed.ready_model("deid")
     monkeypatch.setenv(
@@ -70,7 +86,7 @@ def test_without_whole_parts_nothing_is_written(fault, message, own_copy, cli, m
     def offline(*arguments, **options):
         raise OSError("Network is unreachable")
 
-    monkeypatch.setattr("geistmed.hub.locate.snapshot_download", offline)
+    monkeypatch.setattr("geistmed.hub.download.snapshot_download", offline)
     about = own_copy / ready.SOURCE_FILE
     about.write_text(json.dumps(json.loads(about.read_text()) | fault))
     file = tiny.write_jsonl(own_copy.parents[1] / "in.jsonl", [{"text": "Frau Berg kam."}])
@@ -107,4 +123,5 @@ def test_the_shipped_models_are_small_and_name_a_pinned_source():
     assert sum(file.stat().st_size for file in REAL.rglob("*")) < 20e6
     for name in ("deid", "findings"):
         source = json.loads((REAL / name / ready.SOURCE_FILE).read_text())["source"]
+        assert (REAL / name / ready.BARE_GRAPH).stat().st_size < 500_000
         assert len(source.removeprefix("deepset/gbert-base@")) == 40

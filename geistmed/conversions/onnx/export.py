@@ -1,5 +1,6 @@
 """`geistmed export --to onnx`: the folder, and the checks that it predicts as the model does."""
 
+import json
 import logging
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir
 import torch
 
 from geistmed import progress
@@ -15,17 +17,15 @@ from geistmed.cards.card import write_card
 from geistmed.cards.history import History, Step
 from geistmed.cards.privacy import forget_paths
 from geistmed.conversions.compare import TOLERANCE
-from geistmed.conversions.onnx.graph import save_graph, trace
-from geistmed.conversions.onnx.int8 import quantize
+from geistmed.conversions.onnx.graph import quantize, save_graph, trace
 from geistmed.conversions.passages import shipped_texts
 from geistmed.conversions.settings import ExportResult, ExportSettings
 from geistmed.data.document import Document
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
 from geistmed.hub.kinds import write_plain_config
-from geistmed.hub.locate import Located
 from geistmed.hub.models import load_config, load_model, max_tokens, saved_head, task_for
-from geistmed.hub.parts import GRAPH, GRAPH_DATA, ONNX, copy_task_files
+from geistmed.hub.parts import GRAPH, GRAPH_DATA, ONNX, RUNTIME, WEIGHTS, Located, copy_task_files
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.inference.onnx_backend import open_session
@@ -40,8 +40,6 @@ log = logging.getLogger(__name__)
 LOW_AGREEMENT = 0.95
 CHECKED_DOCUMENTS = 200  # the most that are taken from `--check`
 CHECKED_CHARACTERS = 1500  # that are taken from either end of a shipped text
-# What prediction needs to know of the tokenizer, since it runs without transformers.
-TOKENIZER_FIELDS = ("unk_token_id", "pad_token_id", "all_special_ids", "model_input_names")
 
 
 def export_onnx(
@@ -91,6 +89,24 @@ def export_onnx(
     return ExportResult(out, difference, step.notes, step.metrics.get("agreement"))
 
 
+def export_bare_graph(located: Located, file: Path) -> None:
+    """Write the graph of a ready model, which runs on the weights in that model's own folder."""
+    config = load_config(located)
+    model, _ = load_model(located, config, saved_head(config))
+    tokenizer, max_length = load_tokenizer(located), max_tokens(model)
+    example, *probes = _probes(tokenizer, max_length, max_length)
+    graph = trace(model, example, "logits", bare=True)
+    graph.metadata_props[RUNTIME] = json.dumps(_how_to_read(tokenizer, max_length))
+    onnx_ir.save(graph, file)
+    _difference(model, open_session(file, located.folder / WEIGHTS), probes)
+
+
+def _how_to_read(tokenizer: Any, max_length: int) -> dict[str, Any]:
+    """Return what prediction would ask transformers, without which it runs."""
+    names = ("unk_token_id", "pad_token_id", "all_special_ids", "model_input_names")
+    return {"max_length": max_length, "tokenizer": {n: getattr(tokenizer, n) for n in names}}
+
+
 def _write_tokenizer_and_config(
     folder: Path, tokenizer: Any, fields: dict[str, Any], max_length: int
 ) -> None:
@@ -101,9 +117,8 @@ def _write_tokenizer_and_config(
         folder,
         {key: value for key, value in fields.items() if key not in ("auto_map", "_name_or_path")},
         ONNX,
-        max_length=max_length,
         sizes={file.name: file.stat().st_size for file in graph_files},
-        tokenizer={name: getattr(tokenizer, name) for name in TOKENIZER_FIELDS},
+        **_how_to_read(tokenizer, max_length),
     )
     for name in ("config.json", "tokenizer_config.json"):
         forget_paths(folder / name)
