@@ -13,12 +13,12 @@ _PARAGRAPH = '<p style="white-space:pre-wrap">{}</p>'
 
 
 def _colour(label: str) -> str:
-    """The colour is translucent, so that it suits dark themes and overlapping spans blend."""
+    """Return a translucent colour, which suits dark themes and lets overlapping spans blend."""
     return f"hsla({zlib.crc32(label.encode()) % 360},80%,55%,0.35)"
 
 
 def _tag(entity: dict[str, Any]) -> str:
-    """The small print after an entity, with its label, code and attributes."""
+    """Return the small print after an entity, with its label, code and attributes."""
     words = [entity["label"], entity.get("code")]
     for name, value in entity.get("attributes", {}).items():
         words.append(name if value is True else f"{name}={value}")
@@ -27,7 +27,7 @@ def _tag(entity: dict[str, Any]) -> str:
 
 
 def _marked_pieces(text: str, entities: list[dict[str, Any]]) -> Iterator[str]:
-    """The text is cut at every span's edges, and each piece is marked once for each open span."""
+    """Cut the text at every span's edges, and mark each piece once for each open span."""
     opening: dict[int, list[str]] = defaultdict(list)
     closing: dict[int, list[str]] = defaultdict(list)
     tags: dict[int, list[str]] = defaultdict(list)
@@ -49,7 +49,7 @@ def _marked_pieces(text: str, entities: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def marked_html(document: dict[str, Any]) -> str:
-    """Returns the HTML for a document in its JSON form. All that comes from it is escaped."""
+    """Return the HTML for a document in its JSON form. All that comes from it is escaped."""
     entities = document.get("entities", [])
     classes = filter(None, [document.get("label"), *document.get("labels", ())])
     links = (

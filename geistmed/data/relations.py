@@ -11,7 +11,7 @@ _BY_INDEX, _BY_ID = ("head", "tail"), ("from_id", "to_id")
 
 
 def is_relation_list(items: Any) -> bool:
-    """Tells relations from a user's column of the same name, which travels on as `meta`."""
+    """Tell relations from a user's column of the same name, which travels on as `meta`."""
     if not isinstance(items, list):
         return False
     return not items or any(
@@ -39,7 +39,7 @@ def _read_relation(item: Any, index_of_id: Mapping[Any, int]) -> Relation:
 
 
 def read_relations(items: Sequence[Any], spans: Sequence[Any]) -> tuple[Relation, ...]:
-    """Reads relations that refer to the record's `spans` by index or, as doccano's do, by id."""
+    """Read relations that refer to the record's `spans` by index or, as doccano's do, by id."""
     index_of_id = {
         span["id"]: index
         for index, span in enumerate(spans)

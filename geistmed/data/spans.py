@@ -36,18 +36,18 @@ class _QuotedSpan(NamedTuple):
 
 
 def shown(value: Any) -> str:
-    """Returns a value from a file in a form that is short enough for a message."""
+    """Return a value from a file in a form that is short enough for a message."""
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def label_name(label: str) -> str:
-    """Normalizes a label, so that an umlaut is the same whether it is one character or two."""
+    """Normalize a label, so that an umlaut is the same whether it is one character or two."""
     return unicodedata.normalize("NFC", label.strip())
 
 
 def check_span(entity: Entity, text: str) -> Entity:
-    """Returns the entity if it lies in the text and its fragments are in order."""
+    """Return the entity if it lies in the text and its fragments are in order."""
     if not 0 <= entity.start < entity.end <= len(text):
         raise GeistmedError(
             f"the span {entity.start} to {entity.end} ({entity.label}) is empty or outside the "
@@ -64,33 +64,38 @@ def check_span(entity: Entity, text: str) -> Entity:
 
 
 def entity_of(parts: Iterable[tuple[int, int]], label: str, **fields: Any) -> Entity:
-    """Builds an entity from one stretch of text, or from several with gaps between them."""
+    """Build an entity from one stretch of text, or from several with gaps between them."""
     ordered = tuple(sorted(parts))
     fragments = ordered if len(ordered) > 1 else ()
     return Entity(ordered[0][0], ordered[-1][1], label, fragments=fragments, **fields)
 
 
 def attribute_value(value: Any) -> bool | str:
-    """Reads true and false as booleans, also from formats that hold only strings."""
+    """Read true and false as booleans, also from formats that hold only strings."""
     name = label_name(str(value))
     return {"true": True, "false": False}.get(name.lower(), name)
 
 
+def attribute_text(value: bool | str) -> str:
+    """Spell an attribute's value for a format that holds only strings."""
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def whole_number(value: Any) -> int:
-    """Reads 3, 3.0 or "3" as an integer. Any other value raises an error."""
+    """Read 3, 3.0 or "3" as an integer. Any other value raises an error."""
     if isinstance(value, bool) or not float(value).is_integer():
         raise ValueError
     return int(value)
 
 
 def score_of(fields: Mapping[str, Any]) -> float | None:
-    """Returns the `score` of a span or a relation, if it has one that is a number."""
+    """Return the `score` of a span or a relation, if it has one that is a number."""
     score = fields.get("score")
     return score if isinstance(score, int | float) else None
 
 
 def _code_fields(fields: Mapping[str, Any], origin: str) -> dict[str, Any]:
-    """Reads a span's code and candidates. Other tools use these keys too, in other shapes."""
+    """Read a span's code and candidates. Other tools use these keys too, in other shapes."""
     codes: dict[str, Any] = {"has_subcodes": fields.get("has_subcodes") is True}
     for key in ("code", "code_system", "second_code"):
         if isinstance(fields.get(key), list | Mapping):
@@ -108,7 +113,7 @@ def _code_fields(fields: Mapping[str, Any], origin: str) -> dict[str, Any]:
 
 
 def _read_span(span: Any, origin: str) -> _QuotedSpan:
-    """Reads `{"start", "end", "label"}`, or a list of those three values."""
+    """Read `{"start", "end", "label"}`, or a list of those three values."""
     fields = {}
     if isinstance(span, Mapping):
         fields = {str(key).lower(): value for key, value in span.items()}
@@ -154,7 +159,7 @@ def _covers(entity: Entity, quoted: str, text: str) -> bool:
 
 
 def _is_plausible(span: _QuotedSpan, text: str) -> bool:
-    """A span is plausible if it covers what it quotes or, without a quote, whole words."""
+    """Say whether a span covers what it quotes or, without a quote, whole words."""
     start, end = span.entity.start, span.entity.end
     if not 0 <= start < end <= len(text):
         return False
@@ -166,7 +171,7 @@ def _is_plausible(span: _QuotedSpan, text: str) -> bool:
 def _in_characters(
     spans: list[_QuotedSpan], text: str, origin: str, may_be_doccano: bool
 ) -> list[_QuotedSpan]:
-    """Converts offsets that count UTF-16 units, as doccano's do, if the text shows that they do."""
+    """Convert offsets that count UTF-16 units, as doccano's do, if the text shows that they do."""
     matches = enumerate(_TWO_UTF16_UNITS.finditer(text))
     wide_offsets = [match.start() + earlier for earlier, match in matches]
     if not wide_offsets or all(span.entity.end <= wide_offsets[0] for span in spans):
@@ -195,7 +200,7 @@ def _in_characters(
 
 
 def read_spans(items: Sequence[Any], text: str, origin: str) -> tuple[Entity, ...]:
-    """Reads a record's list of spans, in its order, and checks each against the text."""
+    """Read a record's list of spans, in its order, and checks each against the text."""
     spans = [_read_span(item, origin) for item in items]
     may_be_doccano = any(isinstance(item, list) or "start_offset" in item for item in items)
     spans = _in_characters(spans, text, origin, may_be_doccano)
@@ -211,7 +216,7 @@ def read_spans(items: Sequence[Any], text: str, origin: str) -> tuple[Entity, ..
 
 
 def check_tag(tag: Any) -> str:
-    """Returns the tag if it belongs to IOB, IOBES or BILOU."""
+    """Return the tag if it belongs to IOB, IOBES or BILOU."""
     if not isinstance(tag, str) or not TAG.fullmatch(tag):
         raise GeistmedError(
             f"the tag {shown(tag)} is in no known scheme. Use tags such as O, B-DATE and I-DATE "
@@ -221,7 +226,7 @@ def check_tag(tag: Any) -> str:
 
 
 def token_spans(tokens: Sequence[str], text: str) -> list[tuple[int, int]]:
-    """Returns the start and end of each token in the text."""
+    """Return the start and end of each token in the text."""
     spans, end = [], 0
     for token in tokens:
         if (start := text.find(token, end)) < 0:
@@ -232,7 +237,7 @@ def token_spans(tokens: Sequence[str], text: str) -> list[tuple[int, int]]:
 
 
 def tagged_entities(spans: Sequence[tuple[int, int]], tags: Sequence[str]) -> list[Entity]:
-    """Joins tagged tokens into entities. As in conlleval, an `I` after an `O` begins one."""
+    """Join tagged tokens into entities. As in conlleval, an `I` after an `O` begins one."""
     entities: list[Entity] = []
     open_label = None
     for (start, end), tag in zip(spans, tags, strict=True):
@@ -246,7 +251,7 @@ def tagged_entities(spans: Sequence[tuple[int, int]], tags: Sequence[str]) -> li
 
 
 def trimmed(document: Document) -> Document:
-    """Removes blanks from the edges of a document's spans, so that spans can be compared."""
+    """Remove blanks from the edges of a document's spans, so that spans can be compared."""
 
     def without_blanks(entity: Entity) -> Entity:
         parts = [trim(document.text, *part) for part in entity.parts]

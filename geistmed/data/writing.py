@@ -1,4 +1,4 @@
-"""Writes documents in any format, whole or not at all, and says what the format cannot hold."""
+"""The one way out for documents: any format, whole or not at all, with any loss named."""
 
 import logging
 from collections import Counter
@@ -10,7 +10,7 @@ from geistmed.claims import claim_file, claim_folder, is_empty
 from geistmed.data.detection import named_format
 from geistmed.data.document import Document
 from geistmed.data.streams import COMPRESSIONS
-from geistmed.data.writers.interface import DOCUMENT_PARTS, ENTITY_PARTS, Writer, WriteSettings
+from geistmed.data.writers.interface import ENTITY_PARTS, PARTS, Writer, WriteSettings
 from geistmed.data.writers.rows import ENTITY_ROWS_HOLD
 from geistmed.errors import GeistmedError, count_of
 from geistmed.outputs import PathLike, staged_file, staged_folder
@@ -21,19 +21,17 @@ log = logging.getLogger(__name__)
 _UNWRITTEN = (*COMPRESSIONS, ".zip", ".parquet", ".arrow", ".xls", ".xlsm", ".xmi", ".ann")
 
 
-def _parts_of(document: Document) -> set[str]:
-    """Returns those of the writers' `PARTS` that the document has."""
+def _has(document: Document, part: str) -> bool:
+    """Say whether a document has one of the writers' `PARTS`."""
     entities = document.entities or ()
-    parts = {part for part in DOCUMENT_PARTS if getattr(document, part)}
-    parts |= {part for part in ENTITY_PARTS for entity in entities if getattr(entity, part)}
-    scores = [entity.score for entity in entities] + [link.score for link in document.relations]
-    if any(score is not None for score in scores):
-        parts.add("scores")
-    return parts
+    if part in ENTITY_PARTS:
+        return any(getattr(entity, part) for entity in entities)
+    scored = (*entities, *document.relations) if part == "scores" else ()
+    return bool(getattr(document, part)) or any(one.score is not None for one in scored)
 
 
 def _choose_writer(out: Path, wanted: str | None) -> tuple[str, Writer]:
-    """Returns the format that the user named or, failing that, the one of the file's ending."""
+    """Return the format that the user named or, failing that, the one of the file's ending."""
     formats = plugins.load_all("formats")
     writers = {name: form.writer for name, form in formats.items() if form.writer}
     suffix = out.suffix.lower()
@@ -86,7 +84,7 @@ class Output:
         return ENTITY_ROWS_HOLD
 
     def require(self, field: str | None) -> None:
-        """Refuses the output if it cannot hold this field of a document, a command's result."""
+        """Refuse the output if it cannot hold this field of a document, a command's result."""
         if field is None or field in self._holds:
             return
         if field in self.writer.holds:
@@ -99,14 +97,14 @@ class Output:
         )
 
     def write(self, documents: Iterable[Document]) -> int:
-        """Writes the documents as they come, and returns their number."""
+        """Write the documents as they come, and returns their number."""
         lost, count = Counter[str](), 0
 
         def counted() -> Iterator[Document]:
             nonlocal count
             for document in documents:
                 self.writer.check(document)
-                lost.update(_parts_of(document) - self._holds)
+                lost.update(part for part in PARTS - self._holds if _has(document, part))
                 count += 1
                 yield document
 

@@ -9,7 +9,7 @@ import pytest
 from geistmed.data import archives
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import WriteSettings
-from geistmed.data.writers import cas
+from geistmed.data.readers.cas import CAS
 from geistmed.errors import GeistmedError
 from tests.data.samples import read, save, spans, table
 from tests.data.test_document import links
@@ -24,7 +24,7 @@ def zipped(folder):
 def save_cas(file, *labels):
     file.parent.mkdir(parents=True, exist_ok=True)
     document = Document("new", TEXT, entities=tuple(Entity(5, 9, x) for x in labels))
-    cas.WRITER.write([document], file.parent, WriteSettings())
+    CAS.writer.write([document], file.parent, WriteSettings())
     (file.parent / "new.json").replace(file)
 
 
@@ -99,7 +99,7 @@ def test_suggestions_that_were_only_imported_are_no_labels(project):
 
 def test_ids_come_back_from_a_project_that_imported_our_files(tmp_path):
     ids = ["2024/Weil", "Fall#3+4", "eva@klinik", "-1", "a.txt", "a.jsonl:3", "_x0041_"]
-    cas.WRITER.write([Document(name, TEXT) for name in ids], tmp_path, WriteSettings())
+    CAS.writer.write([Document(name, TEXT) for name in ids], tmp_path, WriteSettings())
     for file in list(tmp_path.iterdir()):
         # INCEpTION's rule for the name of a document, in its ValidationUtils.
         assert set(file.name).isdisjoint("#%&{}$!:@+'`=<>\"/\\|?*")

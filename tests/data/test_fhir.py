@@ -147,6 +147,14 @@ def test_a_bad_resource_is_named_and_can_be_skipped(tmp_path, bad, message):
     assert len(skipped) == 1
 
 
+def test_a_faulty_entry_costs_no_other_entry_of_its_bundle(tmp_path):
+    file = ndjson(tmp_path, bundle(reference("a"), reference("b", content="Text"), reference("c")))
+    skipped = []
+    assert [document.id for document in read_documents(file, skip=skipped.append)] == ["a", "c"]
+    [error] = skipped
+    assert "line 1, entry 2: this is no valid FHIR" in str(error)
+
+
 def test_a_table_with_a_column_resource_type_is_no_fhir(tmp_path):
     assert read(ndjson(tmp_path, {"resourceType": "Brief", "text": TEXT}))[0].text == TEXT
 

@@ -1,9 +1,14 @@
 """brat and UIMA CAS, whose spans lie apart from their text."""
 
+import subprocess
+import sys
+
 import cassis
 import pytest
 
 from geistmed.data.document import Entity
+from geistmed.data.formats import WriteSettings
+from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError
 from tests.data.samples import ENCODINGS, read, save, spans
 from tests.data.test_document import links
@@ -114,6 +119,26 @@ def test_cas(tmp_path, suffix, caplog):
     [document] = read(tmp_path, "ner")
     assert (document.id, document.text, spans(document)) == ("a", text, SPANS)
     assert "spans without a label or a text (1," in caplog.text
+
+
+def test_only_cas_needs_its_extra(tmp_path, monkeypatch):
+    export(tmp_path, ".json")
+    monkeypatch.setitem(sys.modules, "cassis", None)
+    with pytest.raises(GeistmedError, match=r"\[annotation\]"):
+        read(tmp_path)
+    with pytest.raises(GeistmedError, match=r"\[annotation\]"):
+        Output(tmp_path / "out", WriteSettings(out_format="cas"), [])
+    assert read(save(tmp_path / "a.json", '[{"text": "Gut."}]'))[0].text == "Gut."
+
+
+def test_reading_brat_imports_no_library_of_another_format(tmp_path):
+    save(tmp_path / "a.txt", TEXT)
+    save(tmp_path / "a.ann", annotations(TEXT))
+    code = (
+        "import sys, geistmed; [_] = geistmed.read_documents(sys.argv[1]); "
+        "print(*{'cassis', 'docx', 'lxml', 'mammoth', 'openpyxl', 'pypdfium2'} & set(sys.modules))"
+    )
+    assert not subprocess.check_output([sys.executable, "-c", code, tmp_path]).strip()
 
 
 def test_cas_with_several_features_needs_a_choice(tmp_path):

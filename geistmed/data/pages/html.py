@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Any
 
 import chardet
-import lxml.html
 
 from geistmed.data.pages.characters import (
     NEEDS_OCR,
@@ -48,6 +47,8 @@ def _style_rules(root: Any) -> dict[str, str]:
 
 
 class _Renderer:
+    """A walk over a page's elements, which follows the styles that hide or change text."""
+
     def __init__(self, root: Any, where: str) -> None:
         self.rules, self.where = _style_rules(root), where
         self.struck_characters = 0
@@ -111,6 +112,8 @@ class _Renderer:
 
 def html_text(markup: str, where: str) -> str:
     """Return the text that a browser shows of an HTML page. Nothing that it links is opened."""
+    import lxml.html
+
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
     root = lxml.html.document_fromstring(markup.strip().encode() or b"<p>", parser)
     renderer = _Renderer(root, where)

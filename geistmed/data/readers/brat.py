@@ -1,29 +1,37 @@
-"""Reads brat's stand-off format: `letter.txt`, with its annotations in `letter.ann`."""
+"""brat's stand-off format: `letter.txt`, with its annotations in `letter.ann`."""
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import product
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count, product
 from pathlib import Path
+from typing import NamedTuple
 
-from geistmed.data.document import Document, Entity, Relation
+from geistmed.data.annotations import Inventory, Link, relations_of
+from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation, Format, ReadSettings, wanted_field
 from geistmed.data.left_out import leave_out
 from geistmed.data.readers.text import read_whole
 from geistmed.data.spans import attribute_value, entity_of, label_name, shown
 from geistmed.data.streams import BOM, open_text
-from geistmed.data.writers import brat as writing
-from geistmed.data.writers.names import FILE_NAME
+from geistmed.data.writers.interface import Writer, WriteSettings
+from geistmed.data.writers.names import FILE_NAME, Spelling, with_files
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
+
+TYPE_NAME = Spelling(r"[^a-zA-Z0-9_-]|\A-")  # of a span, an attribute or a relation
+ATTRIBUTE_VALUE = Spelling(r"[^\w.+-]")
+CODE = Spelling(r"\s")
+CODE_SYSTEM = Spelling(r"[\s:]")
+UNKNOWN_CODE_SYSTEM = "Code"  # a normalization must name its resource
 
 _OFFSETS = r"\d{1,12} \d{1,12}"
 _SPAN = re.compile(rf"(T\w*)\s+(\S+)\s+({_OFFSETS}(?:;{_OFFSETS})*)(?:\s(.*))?")
 _ATTRIBUTE = re.compile(r"[AM]\w*\s+(?P<name>\S+)\s+(?P<span>\S+)(?:\s+(?P<value>.+))?")
 _CODE = re.compile(r"N\w*\s+\S+\s+(?P<span>\S+)\s+(?P<system>\S+?):(?P<code>\S+)(?:\s.*)?")
-_RELATION = re.compile(r"R\w*\s+(\S+)\s+([^\s:]+):(\S+)\s+([^\s:]+):(\S+)(?:\s.*)?")
+_RELATION = re.compile(r"R\w*\s+(\S+)\s+([^\s:]+):(\S+)\s+[^\s:]+:(\S+)(?:\s.*)?")
 # The other lines that brat writes, by their first character.
 _NOT_KEPT = {
     "E": "events",
@@ -32,83 +40,35 @@ _NOT_KEPT = {
     "N": "normalizations without RESOURCE:CODE",
     "R": "relations that do not link two spans",
 }
+_LINE = re.compile(r"[^\r\n]+")
 
 
-@dataclass
-class _Span:
+class _Span(NamedTuple):
     """A span as the file gives it, before its offsets are fitted to the text."""
 
     line: int
+    id: str
     label: str
     fragments: list[tuple[int, int]]
     quoted: str
-    attributes: dict[str, bool | str] = field(default_factory=dict)
-    code: str | None = None
-    code_system: str | None = None
 
 
 def _type_name(spelled: str) -> str:
-    return label_name(writing.TYPE_NAME.unescape(spelled))
+    return label_name(TYPE_NAME.unescape(spelled))
 
 
-def _read_span(match: re.Match[str], line: int) -> _Span:
-    pairs = [tuple(map(int, pair.split())) for pair in match[3].split(";")]
-    fragments = [(start, end) for start, end in pairs if start != end]
-    return _Span(line, _type_name(match[2]), fragments, match[4] or "")
-
-
-def _add_code(span: _Span | None, match: re.Match[str], file: Path) -> None:
-    if span is None or span.code is not None:
-        leave_out("second codes of a span, and codes of events", file)
-        return
-    span.code = writing.CODE.unescape(match["code"])
-    if match["system"] != writing.UNKNOWN_CODE_SYSTEM:
-        span.code_system = writing.CODE_SYSTEM.unescape(match["system"])
-
-
-def _parse(file: Path) -> tuple[list[_Span], list[Relation]]:
-    """Returns the spans of an `.ann` file, and the relations between them."""
-    with open_text(file) as stream:
-        lines = list(enumerate(stream, 1))
-    spans: list[_Span] = []
-    index_of: dict[str, int] = {}
-    for number, line in lines:  # the spans first, since any line may refer to a later one
+def _spans(lines: Sequence[str], file: Path) -> Iterator[_Span]:
+    for number, line in enumerate(lines, 1):
         if match := _SPAN.fullmatch(line.strip()):
-            if (span := _read_span(match, number)).fragments:
-                index_of[match[1]] = len(spans)
-                spans.append(span)
+            pairs = (map(int, pair.split()) for pair in match[3].split(";"))
+            if fragments := [(start, end) for start, end in pairs if start != end]:
+                yield _Span(number, match[1], _type_name(match[2]), fragments, match[4] or "")
             else:
                 log.warning("%s, line %d: the span is empty, and is left out.", file, number)
-    by_id = {span_id: spans[index] for span_id, index in index_of.items()}
-    relations = []
-    for number, raw_line in lines:
-        if not (line := raw_line.strip()) or _SPAN.fullmatch(line):
-            continue
-        if match := _ATTRIBUTE.fullmatch(line):
-            if match["span"] in by_id:
-                value = writing.ATTRIBUTE_VALUE.unescape(match["value"] or "true")
-                by_id[match["span"]].attributes[_type_name(match["name"])] = attribute_value(value)
-            else:
-                leave_out("attributes of events", file)
-        elif match := _CODE.fullmatch(line):
-            _add_code(by_id.get(match["span"]), match, file)
-        elif (match := _RELATION.fullmatch(line)) and {match[3], match[5]} <= index_of.keys():
-            label, first_role, head, _, tail = match.groups()
-            if first_role == "Arg2":
-                head, tail = tail, head
-            relations.append(Relation(_type_name(label), index_of[head], index_of[tail]))
-        elif line[0] in _NOT_KEPT and ("\t" in raw_line or re.match(r"(\W|.\d)\w*\s", line)):
-            leave_out(_NOT_KEPT[line[0]], file)
-        else:
-            raise GeistmedError(
-                f"{file}, line {number}: {shown(line)} is no annotation such as "
-                "`T1<tab>DATE 4 9<tab>3 Mai`. Repair or remove the line."
-            )
-    return spans, relations
 
 
 def _countings(text: str) -> Iterator[Sequence[int]]:
-    """Yields, for each way in which the offsets may have been counted, where each lies in the text.
+    """Yield, for each way in which the offsets may have been counted, where each lies in the text.
 
     An editor or git may have changed the line ends or the byte-order mark since the annotation.
     """
@@ -130,12 +90,12 @@ def _fits(span: _Span, text: str, positions: Sequence[int]) -> bool:
     return not span.quoted or covered.replace(BOM, "").split() == quoted_words
 
 
-def _fitting_counting(spans: list[_Span], text: str, file: Path) -> Sequence[int]:
-    """Returns the first counting under which every span covers the text that it quotes."""
+def _entities(spans: list[_Span], text: str, file: Path) -> list[Entity]:
+    """Place the spans by the first counting under which each covers the text that it quotes."""
     fewest_misfits = spans
     for positions in _countings(text):
         if not (misfits := [span for span in spans if not _fits(span, text, positions)]):
-            return positions
+            return [_entity(span, text, positions) for span in spans]
         fewest_misfits = min(fewest_misfits, misfits, key=len)
     misfit = fewest_misfits[0]
     raise GeistmedError(
@@ -151,17 +111,44 @@ def _entity(span: _Span, text: str, positions: Sequence[int]) -> Entity:
             start, previous_end = parts.pop()
             end = max(previous_end, end)
         parts.append((start, end))
-    return entity_of(
-        parts, span.label, attributes=span.attributes, code=span.code, code_system=span.code_system
-    )
+    return entity_of(parts, span.label)
 
 
 def _annotated(document: Document, file: Path) -> Document:
-    spans, relations = _parse(file)
-    positions = _fitting_counting(spans, document.text, file)
-    entities = tuple(_entity(span, document.text, positions) for span in spans)
-    annotated = Document(document.id, document.text, entities=entities, relations=tuple(relations))
-    return annotated.edit_entities(sort=True)
+    with open_text(file) as stream:
+        lines = list(stream)
+    spans = list(_spans(lines, file))  # first, since any line may refer to a later one
+    entities, links = _entities(spans, document.text, file), []
+    index_of = {span.id: index for index, span in enumerate(spans)}
+    for number, raw_line in enumerate(lines, 1):
+        if not (line := raw_line.strip()) or _SPAN.fullmatch(line):
+            continue
+        if match := _ATTRIBUTE.fullmatch(line):
+            if (index := index_of.get(match["span"])) is None:
+                leave_out("attributes of events", file)
+                continue
+            value = attribute_value(ATTRIBUTE_VALUE.unescape(match["value"] or "true"))
+            entities[index].attributes[_type_name(match["name"])] = value
+        elif match := _CODE.fullmatch(line):
+            if (index := index_of.get(match["span"])) is None or entities[index].code:
+                leave_out("second codes of a span, and codes of events", file)
+                continue
+            code, system = CODE.unescape(match["code"]), CODE_SYSTEM.unescape(match["system"])
+            known_system = None if system == UNKNOWN_CODE_SYSTEM else system
+            entities[index] = replace(entities[index], code=code, code_system=known_system)
+        elif match := _RELATION.fullmatch(line):
+            label, first_role, first, second = match.groups()
+            head, tail = (second, first) if first_role == "Arg2" else (first, second)
+            links.append(Link(_type_name(label), head, tail))
+        elif line[0] in _NOT_KEPT and ("\t" in raw_line or re.match(r"(\W|.\d)\w*\s", line)):
+            leave_out(_NOT_KEPT[line[0]], file)
+        else:
+            raise GeistmedError(
+                f"{file}, line {number}: {shown(line)} is no annotation such as "
+                "`T1<tab>DATE 4 9<tab>3 Mai`. Repair or remove the line."
+            )
+    relations = relations_of(links, [span.id for span in spans], file)
+    return replace(document, entities=tuple(entities), relations=relations).edit_entities(sort=True)
 
 
 def _sibling(file: Path, suffix: str) -> Path:
@@ -188,10 +175,68 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
     yield document
 
 
+def _ann_lines(document: Document) -> Iterator[str]:
+    text, attribute_numbers, code_numbers = document.text, count(1), count(1)
+    for number, entity in enumerate(document.entities or (), 1):
+        # One line of the file must quote the span's text, so it is split at its line breaks.
+        pieces = [line.span() for part in entity.parts for line in _LINE.finditer(text, *part)]
+        pieces = pieces or [(entity.start, entity.start)]
+        offsets = ";".join(f"{start} {end}" for start, end in pieces)
+        quoted = " ".join(text[start:end] for start, end in pieces)
+        yield f"T{number}\t{TYPE_NAME.escape(entity.label)} {offsets}\t{quoted}"
+        for name, value in entity.attributes.items():
+            if value is not False:  # brat says false by leaving the attribute out
+                spelled = f" {ATTRIBUTE_VALUE.escape(value)}" if isinstance(value, str) else ""
+                yield f"A{next(attribute_numbers)}\t{TYPE_NAME.escape(name)} T{number}{spelled}"
+        if entity.code:
+            system = CODE_SYSTEM.escape(entity.code_system or UNKNOWN_CODE_SYSTEM)
+            name = " ".join((entity.code_name or entity.text).split())
+            reference = f"T{number} {system}:{CODE.escape(entity.code)}"
+            yield f"N{next(code_numbers)}\tReference {reference}\t{name}"
+    for number, relation in enumerate(document.relations, 1):
+        label = TYPE_NAME.escape(relation.label)
+        yield f"R{number}\t{label} Arg1:T{relation.head + 1} Arg2:T{relation.tail + 1}"
+
+
+def _annotation_conf(used: Inventory) -> Iterator[str]:
+    yield from ("[entities]", *sorted(map(TYPE_NAME.escape, used.spans)), "[relations]")
+    for label in sorted(map(TYPE_NAME.escape, used.relations)):
+        yield f"{label}\tArg1:<ENTITY>, Arg2:<ENTITY>"
+    yield "<OVERLAP>\tArg1:<ENTITY>, Arg2:<ENTITY>, <OVL-TYPE>:<ANY>"
+    yield from ("[events]", "[attributes]")
+    for name in sorted(used.attributes, key=TYPE_NAME.escape):
+        strings = (value for value in used.attributes[name] if isinstance(value, str))
+        values = "|".join(sorted(map(ATTRIBUTE_VALUE.escape, strings)))
+        yield f"{TYPE_NAME.escape(name)}\tArg:<ENTITY>" + (values and f", Value:{values}")
+
+
+def _visual_conf(used: Inventory) -> Iterator[str]:
+    """Have brat show each type under its real name, and not its escaped one."""
+    yield "[labels]"
+    for name in sorted({*used.spans, *used.relations, *used.attributes}, key=TYPE_NAME.escape):
+        yield f"{TYPE_NAME.escape(name)} | " + re.sub(r"[\s|]+", " ", name)
+    yield "[drawing]"
+    yield "SPAN_DEFAULT\tfgColor:black, bgColor:lightgreen, borderColor:darken"
+    yield "ARC_DEFAULT\tcolor:black, arrowHead:triangle-5"
+
+
+def _write(documents: Iterable[Document], folder: Path, settings: WriteSettings) -> None:
+    def save(file: Path, lines: Iterable[str]) -> None:
+        file.write_bytes("".join(f"{line}\n" for line in lines).encode())
+
+    used = Inventory()
+    for document, file in with_files(map(used.note, documents), folder, ".txt", subfolders=True):
+        file.write_bytes(document.text.encode())
+        save(file.with_suffix(".ann"), _ann_lines(document))
+    save(folder / "annotation.conf", _annotation_conf(used))
+    save(folder / "visual.conf", _visual_conf(used))
+
+
+_HOLDS = frozenset({"entities", "fragments", "attributes", "code", "code_system", "relations"})
 BRAT = Format(
     read=_read,
     suffixes=(".txt", ".ann"),
     recognises=lambda file, *_: _sibling(file, ".ann").is_file() or file.suffix.lower() == ".ann",
     one_document=True,
-    writer=writing.WRITER,
+    writer=Writer(write=_write, folder=True, holds=_HOLDS),
 )

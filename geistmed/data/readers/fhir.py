@@ -4,8 +4,9 @@ import base64
 import email.message
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +33,6 @@ _KINDS = {
 }
 
 
-def _is_resource(record: Any) -> bool:
-    """A resource's `text` is an object, so a record with a string there is a table's row."""
-    if not isinstance(record, dict):
-        return False
-    return isinstance(record.get("resourceType"), str) and not isinstance(record.get("text"), str)
-
-
 def _address(resource: Resource) -> str:
     return f"{resource['resourceType']}/{resource.get('id', '')}".rstrip("/")
 
@@ -47,56 +41,47 @@ def _version(resource: Resource) -> str | None:
     return (resource.get("meta") or {}).get("versionId")
 
 
-def _addresses(entry: Resource) -> Iterator[str]:
-    """Yields the URLs by which the resources of a Bundle can name one of its entries."""
-    for url in filter(None, (_address(entry["resource"]), entry.get("fullUrl"))):
-        yield from (url, f"{url}/_history/{_version(entry['resource'])}")
-
-
 def _parts(url: str) -> tuple[str, str, str]:
-    """Splits a reference into server, address and version. What it lacks is empty."""
+    """Split a reference into server, address and version. What it lacks is empty."""
     unversioned, _, version = url.partition("/_history/")
     absolute = re.fullmatch(r"https?://(.+)/([A-Z]\w+/[^/]+)", unversioned)
     return (absolute[1], absolute[2], version) if absolute else ("", unversioned, version)
 
 
-def _unbundled(
-    resource: Resource, origin: str, neighbours: dict[str, Resource]
-) -> Iterator[tuple[Resource, str, dict[str, Resource]]]:
-    """Yields each resource with its place, and with those of its Bundle by their addresses."""
-    if resource["resourceType"] != "Bundle":
-        yield resource, origin, neighbours
-        return
-    entries = dict(enumerate(resource.get("entry") or (), 1))
-    entries = {number: entry for number, entry in entries.items() if entry.get("resource")}
-    neighbours = {
-        address: entry["resource"] for entry in entries.values() for address in _addresses(entry)
+def _by_url(entries: list[Resource]) -> dict[str, Resource]:
+    """Return the resources of a Bundle by all the URLs with which they can name one another."""
+    return {
+        name: resource
+        for entry in entries
+        if (resource := entry.get("resource"))
+        for url in filter(None, (_address(resource), entry.get("fullUrl")))
+        for name in (url, f"{url}/_history/{_version(resource)}")
     }
-    if any(link.get("relation") == "next" for link in resource.get("link") or ()):
-        log.info("%s is one page of a search. Its next page is not fetched.", origin)
-    for number, entry in entries.items():
-        yield from _unbundled(entry["resource"], f"{origin}, entry {number}", neighbours)
 
 
-def _resolve(url: str, resource: Resource, neighbours: dict[str, Resource]) -> Resource:
-    """Returns the resource that a URL names if it came in the same record, or an empty one."""
-    contained = {f"#{inner.get('id')}": inner for inner in resource.get("contained") or ()}
+def _resolve(url: str | None, resource: Resource, bundle: dict[str, Resource]) -> Resource:
+    """Return the resource that a URL names if it came in the same record, or an empty one."""
+    if url and url.startswith("#"):
+        contained = resource.get("contained") or ()
+        return next((inner for inner in contained if url == f"#{inner.get('id')}"), {})
+    if not (url and bundle):
+        return {}
     _, address, version = _parts(url)
     names = (url, url.partition("/_history/")[0], f"{address}/_history/{version}", address)
-    found = (contained.get(name) or neighbours.get(name) for name in names)
-    fitting = (one for one in found if one and (not version or _version(one) in (None, version)))
-    return next(fitting, {})
+    found = filter(None, map(bundle.get, names))
+    return next((one for one in found if not version or _version(one) in (None, version)), {})
 
 
-def _content_type(attachment: Resource) -> tuple[str, str | None]:
-    """Returns the media type, which is empty if none is given, and the character set."""
+@lru_cache
+def _content_type(given: str | None) -> tuple[str, str | None]:
+    """Return the media type, which is empty if none is given, and the character set."""
     header = email.message.Message()
-    header["Content-Type"] = given = attachment.get("contentType") or ""
+    header["Content-Type"] = given = given or ""
     return given.partition(";")[0].strip().lower(), header.get_content_charset()
 
 
 def _attachment_text(attachment: Resource, where: str) -> str:
-    media_type, charset = _content_type(attachment)
+    media_type, charset = _content_type(attachment.get("contentType"))
     if not attachment.get("data"):
         has = f"only the URL {attachment['url'][:200]}" if attachment.get("url") else "no content"
         raise GeistmedError(
@@ -118,104 +103,104 @@ def _attachment_text(attachment: Resource, where: str) -> str:
     return html_text(text, where) if kind == "html" else text
 
 
-def _text(
-    resource: Resource, neighbours: dict[str, Resource], where: str, left_out: Counter[str]
-) -> str:
-    """Reads the best form of a document. Several attachments of that type are its parts."""
-    attachments = [content.get("attachment") or {} for content in resource.get("content") or ()]
-    attachments = [  # a Binary holds its `data` and `contentType` as an attachment does
-        _resolve(attachment.get("url") or "", resource, neighbours) | attachment
-        for attachment in attachments or [{}]
-    ]
-    media_types = [_content_type(attachment)[0] for attachment in attachments]
-    present = {
-        media_type
-        for media_type, attachment in zip(media_types, attachments, strict=True)
-        if attachment.get("data")
-    }
-    chosen = next((media_type for media_type in _KINDS if media_type in present), media_types[0])
-    texts = [
-        _attachment_text(attachment, where)
-        for media_type, attachment in zip(media_types, attachments, strict=True)
-        if media_type == chosen
-    ]
-    left_out.update(f"further attachments in {other}" for other in media_types if other != chosen)
-    return "\n\n".join(dict.fromkeys(texts))
+class _Reader:
+    """A reader of one file's resources. `bundle` always holds those beside one, by their URLs."""
 
+    def __init__(self) -> None:
+        self.left_out = Counter[str]()
+        self._servers: dict[str, str] = {}  # the first that the file names for each address
 
-def _meta(
-    resource: Resource, neighbours: dict[str, Resource], servers: dict[str, str]
-) -> dict[str, str]:
-    """`servers` collects the first server that the file names for each address."""
+    def read(self, resource: Resource, origin: str, bundle: dict[str, Resource]) -> Iterator[Read]:
+        try:
+            if (kind := resource["resourceType"]) == "Bundle":
+                yield from self._entries(resource, origin)
+            elif kind != "DocumentReference":
+                self.left_out[kind] += 1
+            elif "entered-in-error" in (resource.get("status"), resource.get("docStatus")):
+                self.left_out["DocumentReference entered in error"] += 1
+            else:
+                text = self._text(resource, bundle, f"{origin}: {_address(resource)}")
+                meta = self._meta(resource, bundle)
+                yield Document(str(resource.get("id") or ""), text, origin=origin, meta=meta)
+        except GeistmedError as error:
+            yield error
+        except (AttributeError, KeyError, TypeError):  # JSON of another shape than FHIR's
+            yield GeistmedError(f"{origin}: this is no valid FHIR resource. Repair or remove it.")
 
-    def target(reference: Resource) -> str:
-        """A reference's `display` is the patient's name, and is never taken."""
-        url = reference.get("reference") or ""
-        resolved = _resolve(url, resource, neighbours)
-        if url.startswith("#"):  # such an id is the same for every patient
-            reference, url = {"identifier": (resolved.get("identifier") or [{}])[0]}, ""
-        server, address, _ = _parts(url)
-        if server and servers.setdefault(address, server) != server:
-            return f"{server}/{address}"  # Two servers give the same id to different patients.
-        if address:
-            return _address(resolved) if resolved.get("id") else address
-        identifier = reference.get("identifier") or {}
-        system, value = identifier.get("system"), str(identifier.get("value", ""))
-        return f"{system}|{value}" if system and value else value
+    def _entries(self, resource: Resource, origin: str) -> Iterator[Read]:
+        bundle = _by_url(entries := resource.get("entry") or [])
+        if any(link.get("relation") == "next" for link in resource.get("link") or ()):
+            log.info("%s is one page of a search. Its next page is not fetched.", origin)
+        for number, entry in enumerate(entries, 1):
+            if entry.get("resource"):
+                yield from self.read(entry["resource"], f"{origin}, entry {number}", bundle)
 
-    context = resource.get("context") or {}
-    encounters = context if isinstance(context, list) else context.get("encounter")  # R5, R4
-    encounter: Any = encounters[0] if encounters and isinstance(encounters, list) else encounters
-    meta = {
-        "subject": target(resource.get("subject") or {}),
-        "encounter": target(encounter or {}),
-        "date": resource.get("date") or "",
-        "status": "superseded" if resource.get("status") == "superseded" else "",
-    }
-    return {key: value for key, value in meta.items() if value}
+    def _text(self, resource: Resource, bundle: dict[str, Resource], where: str) -> str:
+        """Read the best form of a document. Several attachments of that type are its parts."""
+        by_type = defaultdict(list)
+        for content in resource.get("content") or [{}]:
+            attachment = content.get("attachment") or {}
+            # A Binary holds its `data` and `contentType` as an attachment does.
+            attachment = _resolve(attachment.get("url"), resource, bundle) | attachment
+            by_type[_content_type(attachment.get("contentType"))[0]].append(attachment)
+        present = (kind for kind in _KINDS if any(one.get("data") for one in by_type.get(kind, ())))
+        parts = by_type.pop(next(present, next(iter(by_type))))
+        texts = [_attachment_text(attachment, where) for attachment in parts]
+        for media_type, others in by_type.items():
+            self.left_out[f"further attachments in {media_type}"] += len(others)
+        return "\n\n".join(dict.fromkeys(texts))
 
+    def _meta(self, resource: Resource, bundle: dict[str, Resource]) -> dict[str, str]:
+        def target(reference: Resource) -> str:
+            """Name what a reference points to. Its `display` is a patient's name, and not taken."""
+            url = reference.get("reference") or ""
+            resolved = _resolve(url, resource, bundle)
+            if url.startswith("#"):  # such an id is the same for every patient
+                reference, url = {"identifier": (resolved.get("identifier") or [{}])[0]}, ""
+            server, address, _ = _parts(url)
+            if server and self._servers.setdefault(address, server) != server:
+                return f"{server}/{address}"  # Two servers give the same id to different patients.
+            if address:
+                return _address(resolved) if resolved.get("id") else address
+            identifier = reference.get("identifier") or {}
+            system, value = identifier.get("system"), str(identifier.get("value", ""))
+            return f"{system}|{value}" if system and value else value
 
-def _documents(
-    record: Resource, origin: str, left_out: Counter[str], servers: dict[str, str]
-) -> Iterator[Read]:
-    for resource, place, neighbours in _unbundled(record, origin, {}):
-        if resource["resourceType"] != "DocumentReference":
-            left_out[resource["resourceType"]] += 1
-        elif "entered-in-error" in (resource.get("status"), resource.get("docStatus")):
-            left_out["DocumentReference entered in error"] += 1
-        else:
-            try:
-                text = _text(resource, neighbours, f"{place}: {_address(resource)}", left_out)
-                meta = _meta(resource, neighbours, servers)
-                yield Document(str(resource.get("id") or ""), text, origin=place, meta=meta)
-            except GeistmedError as error:
-                yield error
+        context = resource.get("context") or {}
+        visits = context if isinstance(context, list) else context.get("encounter") or {}  # R5, R4
+        meta = {
+            "subject": target(resource.get("subject") or {}),
+            "encounter": target((visits[0] if isinstance(visits, list) else visits) or {}),
+            "date": resource.get("date") or "",
+            "status": "superseded" if resource.get("status") == "superseded" else "",
+        }
+        return {key: value for key, value in meta.items() if value}
 
 
 def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
-    left_out, servers = Counter[str](), dict[str, str]()
+    reader = _Reader()
     for origin, record in read_values(file):
         if isinstance(record, GeistmedError):
             yield record
-            continue
-        try:
-            yield from _documents(record, origin, left_out, servers)
-        except (AttributeError, KeyError, TypeError):  # JSON of another shape than FHIR's
-            yield GeistmedError(f"{origin}: this is no valid FHIR resource. Repair or remove it.")
-    if left_out:
-        counts = [f"{what} ({count:,})" for what, count in left_out.items()]
+        else:
+            yield from reader.read(record, origin, {})
+    if counts := [f"{what} ({count:,})" for what, count in reader.left_out.items()]:
         log.warning("%s: these are not read as documents: %s.", file, listed(counts))
 
 
 def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
-    """Keys come in any order, so a large attachment may push `resourceType` out of the head."""
-    start = head(file)
-    if settings.text_column or not start.lstrip().startswith(("{", "[")):
-        return False
-    if not re.search(r'"(resourceType|attachment)"\s*:', start):
+    # Keys come in any order, so a large attachment may push `resourceType` out of the head.
+    start = head(file).lstrip()
+    is_likely = start[:1] in "{[" and re.search(r'"(resourceType|attachment)"\s*:', start)
+    if settings.text_column or not is_likely:
         return False
     records = (record for _, record in read_values(file) if not isinstance(record, GeistmedError))
-    return _is_resource(next(records, None))
+    match next(records, None):
+        case {"text": str()}:  # a table's row, since a resource's `text` is an object
+            return False
+        case {"resourceType": str()}:
+            return True
+    return False
 
 
 FHIR = Format(

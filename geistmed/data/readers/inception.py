@@ -1,15 +1,15 @@
-"""Reads the folders of an INCEpTION or WebAnno project: `STAGE/DOCUMENT/USER.json`."""
+"""The folders of an INCEpTION or WebAnno project: `STAGE/DOCUMENT/USER.json`."""
 
 import logging
 import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from geistmed.data.annotators import choose, warn_of_unannotated, without_labels
+from geistmed.data.annotations import choose, warn_of_unannotated, without_labels
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Read, ReadSettings
 from geistmed.data.readers.cas import document_id
@@ -24,18 +24,12 @@ IMPORT = "INITIAL_CAS"  # a document as it was imported, which nobody has annota
 DESCRIPTION = "exportedproject*.[jJ][sS][oO][nN]"
 
 ReadFile = Callable[[Path, str], Iterator[Read]]
-
-
-@dataclass
-class _Files:
-    """The files that a project has for one document."""
-
-    by_stage: dict[str, dict[str, Path]] = field(default_factory=dict)  # and then by user
-    source: Path | None = None
+# The files of one document: by stage and then by user, and under IMPORT its unannotated one.
+Files = dict[str, dict[str, Path]]
 
 
 def _composed(name: str) -> str:
-    """macOS may unpack a folder's name with its umlauts taken apart."""
+    """Join the umlauts that macOS may take apart when it unpacks a folder."""
     return unicodedata.normalize("NFC", name)
 
 
@@ -65,15 +59,23 @@ class _States:
                 f"{file} does not give the documents' states ({error!r}). Export the project again."
             ) from error
 
-    def counts(self, stage: str, name: str, user: str, include_unfinished: bool) -> bool:
-        """Says whether a version is read. An export that records no states has all of them read."""
-        if stage == CURATION:
-            is_finished = self._curation.get(_composed(name)) == "CURATION_FINISHED"
-            return is_finished or include_unfinished or not self._curation
-        if self._annotation is None:
-            return True
-        state = self._annotation.get((_composed(name), _composed(user)), "NEW")
-        return state == "FINISHED" or (include_unfinished and state != "IGNORE")
+    def versions(self, name: str, files: Files, include_unfinished: bool) -> dict[str, Path]:
+        """Return the curated version if it counts, and else those of the annotators that do.
+
+        An export that records no states has all of them count.
+        """
+        name = _composed(name)
+        is_curated = not self._curation or self._curation.get(name) == "CURATION_FINISHED"
+        if CURATION in files and (is_curated or include_unfinished):
+            return files[CURATION]
+
+        def counts(user: str) -> bool:
+            if self._annotation is None:
+                return True
+            state = self._annotation.get((name, _composed(user)))
+            return state == "FINISHED" or (include_unfinished and state != "IGNORE")
+
+        return {user: file for user, file in files.get(ANNOTATION, {}).items() if counts(user)}
 
 
 def _is_project(folder: Path) -> bool:
@@ -81,10 +83,10 @@ def _is_project(folder: Path) -> bool:
     return any(any(folder.glob(sign)) for sign in signs)
 
 
-def _sort_files(files: Sequence[Path], root: Path) -> tuple[dict[Path, _Files], list[Path]]:
-    """Returns the files of each document, by `PROJECT/NAME`, and the files outside any project."""
+def _sort_files(files: Sequence[Path], root: Path) -> tuple[dict[Path, Files], list[Path]]:
+    """Return the files of each document, by `PROJECT/NAME`, and the files outside any project."""
     is_project, others = cache(_is_project), []
-    documents: dict[Path, _Files] = defaultdict(_Files)
+    documents: dict[Path, Files] = defaultdict(dict)
     top = type(root)(os.path.abspath(root))
     above = [folder.parent for folder in (top, top.parent) if folder.name in STAGES]
     for file in files:
@@ -95,89 +97,37 @@ def _sort_files(files: Sequence[Path], root: Path) -> tuple[dict[Path, _Files], 
             continue
         match (top / inner).relative_to(project).parts:
             case ("source", name):
-                documents[project / name].source = file
+                documents[project / name][IMPORT] = {"": file}
             case (stage, name, user) if stage in STAGES and user.lower() != "typesystem.xml":
                 if file.stem == IMPORT:
-                    documents[project / name].source = file
+                    documents[project / name][IMPORT] = {"": file}
                 else:
-                    documents[project / name].by_stage.setdefault(stage, {})[file.stem] = file
+                    documents[project / name].setdefault(stage, {})[file.stem] = file
     return documents, others
 
 
-@dataclass(frozen=True)
-class _ProjectReader:
-    settings: ReadSettings
-    annotation: Annotation | None
-    read_file: ReadFile
-
-    def read(self, documents: Mapping[Path, _Files], root: Path) -> Iterator[Read]:
-        states_of = cache(_States)
-        versions = {
-            place: self._versions(place.name, documents[place], states_of(place.parent))
-            for place in sorted(documents)
-        }
-        begun = sum(bool(files.by_stage) for files in documents.values())
-        finished = sum(map(bool, versions.values()))
-        self._report(root, len(documents) - begun, begun - finished, finished)
-        for place, by_user in versions.items():
-            name, files = document_id(place.name), documents[place]
-            if by_user:
-                yield from self._agreed(by_user, name)
-            elif self.annotation is None:  # only the text is needed, and any file has it
-                annotated = (file for stage in files.by_stage.values() for file in stage.values())
-                for read in self._agreed({"": files.source or next(annotated)}, name):
-                    yield without_labels(read) if isinstance(read, Document) else read
-
-    def _versions(self, name: str, files: _Files, states: _States) -> dict[str, Path]:
-        """Returns the curated version if it counts, and else those of the annotators that do."""
-        for stage in STAGES:
-            counting = {
-                user: file
-                for user, file in files.by_stage.get(stage, {}).items()
-                if states.counts(stage, name, user, self.settings.include_unfinished)
-            }
-            if counting:
-                return counting
-        return {}
-
-    def _report(self, root: Path, untouched: int, unfinished: int, finished: int) -> None:
-        remedy = "Finish them in INCEpTION, or pass --include-unfinished."
-        if self.annotation is not None:
-            if not finished and not unfinished:
-                raise GeistmedError(
-                    f"{root} is a project without annotations that can be read. Export it again "
-                    "with UIMA CAS JSON as the secondary format."
-                )
-            if not finished:
-                raise GeistmedError(
-                    f"{root}: none of the annotated documents is finished. {remedy}"
-                )
-            warn_of_unannotated(root, untouched)
-        if unfinished:
-            fate = "left out" if self.annotation else "read without labels"
-            log.warning(
-                "%s: %s not marked as finished, and so %s. %s",
-                *(root, count_of(unfinished, "document is", "documents are"), fate, remedy),
+def _report(root: Path, total: int, begun: int, finished: int, needs_labels: bool) -> None:
+    """Tell the user of the documents whose labels are not read."""
+    remedy = "Finish them in INCEpTION, or pass --include-unfinished."
+    if needs_labels:
+        if not begun:
+            raise GeistmedError(
+                f"{root} is a project without annotations that can be read. Export it again "
+                "with UIMA CAS JSON as the secondary format."
             )
+        if not finished:
+            raise GeistmedError(f"{root}: none of the annotated documents is finished. {remedy}")
+        warn_of_unannotated(root, total - begun)
+    if begun > finished:
+        are = count_of(begun - finished, "document is", "documents are")
+        fate = "left out" if needs_labels else "read without labels"
+        log.warning("%s: %s not marked as finished, and so %s. %s", root, are, fate, remedy)
 
-    def _agreed(self, files: Mapping[str, Path], name: str) -> Iterator[Read]:
-        """Reads each user's file, and yields the document as they agree on it."""
-        reads = {user: list(self.read_file(file, name)) for user, file in files.items()}
-        lengths = set(map(len, reads.values()))
-        # In a format of sentences, each user's file holds many documents.
-        for parallel in zip(*reads.values(), strict=False):
-            versions = {}
-            try:
-                for user, read in zip(reads, parallel, strict=True):
-                    if not isinstance(read, Document):
-                        raise read
-                    versions[user] = read
-                chosen = choose(versions, self.settings, self.annotation)
-                yield replace(chosen, id=name) if lengths == {1} else chosen
-            except GeistmedError as error:
-                yield error
-        if len(lengths) > 1:
-            yield GeistmedError(f"The annotators' files for {name} hold different texts.")
+
+def _document(read: Read) -> Document:
+    if isinstance(read, GeistmedError):
+        raise read
+    return read
 
 
 def read_projects(
@@ -187,11 +137,42 @@ def read_projects(
     annotation: Annotation | None,
     read_file: ReadFile,
 ) -> tuple[Iterator[Read] | None, list[Path]]:
-    """Returns the documents of the projects among `files`, or None, and all the other files.
+    """Return the documents of the projects among `files`, or None, and all the other files.
 
     `root` is the folder that the user named: a project, one that holds some, or a stage of one.
     `read_file` reads one file in whatever format it has, given the name of its document.
     """
     documents, others = _sort_files(files, root)
-    reader = _ProjectReader(settings, annotation, read_file)
-    return reader.read(documents, root) if documents else None, others
+
+    def agreed(by_user: Mapping[str, Path], name: str) -> Iterator[Read]:
+        """Read each user's file. In a format of sentences, it holds many documents."""
+        reads = [list(read_file(file, name)) for file in by_user.values()]
+        for parallel in zip(*reads, strict=False):
+            try:
+                versions = dict(zip(by_user, map(_document, parallel), strict=True))
+                chosen = choose(versions, settings, annotation)
+                yield chosen if reads[0][1:] else replace(chosen, id=name)
+            except GeistmedError as error:
+                yield error
+        if len(set(map(len, reads))) > 1:
+            yield GeistmedError(f"The annotators' files for {name} hold different texts.")
+
+    def read() -> Iterator[Read]:
+        states, unfinished = cache(_States), settings.include_unfinished
+        counting = {
+            place: states(place.parent).versions(place.name, documents[place], unfinished)
+            for place in sorted(documents)
+        }
+        begun = sum(own.keys() != {IMPORT} for own in documents.values())
+        finished = sum(map(bool, counting.values()))
+        _report(root, len(documents), begun, finished, annotation is not None)
+        for place, by_user in counting.items():
+            name, own = document_id(place.name), documents[place]
+            if by_user:
+                yield from agreed(by_user, name)
+            elif annotation is None:  # only the text is needed, and any file has it
+                file, *_ = (own.get(IMPORT) or next(iter(own.values()))).values()
+                for one in agreed({"": file}, name):
+                    yield without_labels(one) if isinstance(one, Document) else one
+
+    return read() if documents else None, others

@@ -5,9 +5,10 @@ The table `letters` has the texts. `mentions` gives them their spans, and `varia
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 from geistmed.data.document import Document, Entity, Relation
@@ -32,8 +33,7 @@ _APPLIES = FLAGS | {
     status: status in ("present", "past", "suspected", "current")
     for status in ("", *STATUSES["DIAGNOSIS"], *STATUSES["DRUG"])
 }
-_READ = ("letters", "mentions", "variables")
-_NEEDED = {"letters": ["text"], "mentions": ["text", "label"], "variables": []}
+_NEEDED = {"letters": ["text"], "mentions": ["text", "label"], "variables": []}  # columns
 
 Row = defaultdict[str, str]  # the cells by their column, and under "" the row's place in its file
 
@@ -44,7 +44,7 @@ def _is_study(folder: Path) -> bool:
 
 
 def study_files(files: Sequence[Path]) -> list[Path]:
-    """Leaves of a study's tables only the one through which all are read."""
+    """Leave of a study's tables only the one through which all are read."""
     studies = {
         file.parent for file in files if file.name == "letters.csv" and _is_study(file.parent)
     }
@@ -53,10 +53,9 @@ def study_files(files: Sequence[Path]) -> list[Path]:
 
 def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
     if suffix_of(file) == ".csv":
-        return file.name.startswith(_READ) and _is_study(file.parent)
+        return file.name.startswith(tuple(_NEEDED)) and _is_study(file.parent)
     with excel.open_workbook(file) as book:
-        is_study = {"mentions", "diagnoses"} <= set(book.sheetnames)
-        return is_study or {"mentions", "letters"} <= set(book.sheetnames)
+        return "mentions" in book and ("letters" in book or "diagnoses" in book)
 
 
 def _table(file: Path, name: str) -> list[Row]:
@@ -83,7 +82,7 @@ def _table(file: Path, name: str) -> list[Row]:
 
 
 def _parts(row: Row, letter: str) -> list[tuple[int, int]]:
-    """The text decides, since people correct it and leave the offsets as they are."""
+    """Find a span. Its text decides, since people correct that and leave the offsets alone."""
     words = row["text"].split()
     edges = list(map(int, re.findall(r"\d+", row["fragments"] or f"{row['start']} {row['end']}")))
     parts = list(zip(edges[::2], edges[1::2], strict=False))
@@ -108,7 +107,7 @@ def _parts(row: Row, letter: str) -> list[tuple[int, int]]:
 
 
 def _entity(row: Row, letter: str) -> Entity:
-    """`factuality` and `family` follow from the status, so that correcting that is enough."""
+    """Read a span. `factuality` and `family` follow the status, so correcting that is enough."""
     label, status = row["label"].strip().upper(), row["status"].strip().lower()
     if not label:
         raise GeistmedError(f"{row['']}: the span has no label. Give it one, or delete the row.")
@@ -132,15 +131,16 @@ def _entity(row: Row, letter: str) -> Entity:
 def _with_spans(letter: Document, rows: Sequence[Row]) -> Document:
     rows = [row for row in rows if row["text"].strip() or row["label"].strip()]
     entities = tuple(_entity(row, letter.text) for row in rows)
-    numbers, relations = [row["span"].strip() for row in rows], []
+    numbers = [row["span"].strip() for row in rows]
+    uses, heads, relations = Counter(numbers), dict(zip(numbers, count())), []
     for tail, row in enumerate(rows):
         for number in re.findall(r"\w+", row["belongs_to"]):
-            if numbers.count(number) != 1:
+            if uses[number] != 1:
                 raise GeistmedError(
-                    f"{row['']}: it belongs to the span {number}, but {numbers.count(number)} rows "
-                    "of its letter have that number. Correct `belongs_to` or `span`."
+                    f"{row['']}: it belongs to the span {number}, but {uses[number]} rows of its "
+                    "letter have that number. Correct `belongs_to` or `span`."
                 )
-            relations.append(Relation(entities[tail].label.lower(), numbers.index(number), tail))
+            relations.append(Relation(entities[tail].label.lower(), heads[number], tail))
     labelled = replace(letter, entities=entities, relations=tuple(relations))
     return labelled.edit_entities(sort=True, merge=True)
 
@@ -185,19 +185,12 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
                 "Correct the id, or delete the row."
             )
         rows_of[row["document"]].append(row)
-    some_letter = next(iter(letters.values()), None)
-    names = (
-        _label_columns(table, some_letter, file)
-        if field == "labels" and table and some_letter
-        else []
-    )
-    for name, rows in rows_of.items():
-        letter = _letter(letters[name])
-        yield (
-            _with_spans(letter, rows)
-            if field == "entities"
-            else _with_labels(letter, rows[0], names)
-        )
+    if field == "entities":
+        yield from (_with_spans(_letter(letters[name]), rows) for name, rows in rows_of.items())
+    elif table:
+        names = _label_columns(table, letters[table[0]["document"]], file)
+        for name, (row, *_) in rows_of.items():
+            yield _with_labels(_letter(letters[name]), row, names)
     if unread := len(letters) - len(rows_of):
         letters_are = count_of(unread, "letter is", "letters are")
         log.info("%s: %s left out, for lack of a row with labels.", file, letters_are)

@@ -1,1 +1,1 @@
-"""A writer for each format in `readers` that can be written, under the same name."""
+"""The writers of JSON Lines and of tables. That of an annotation tool stands with its reader."""

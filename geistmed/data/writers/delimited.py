@@ -1,4 +1,4 @@
-"""Writes CSV and TSV that a spreadsheet opens as text."""
+"""CSV and TSV that a spreadsheet opens as text."""
 
 import csv
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from geistmed.data.writers.rows import Cell, table_of
 
 
 class Sheet:
-    """Writes rows to a stream, so that a spreadsheet takes no cell for a formula."""
+    """A CSV stream in which a spreadsheet takes no cell for a formula."""
 
     def __init__(self, stream: TextIO, separator: str = ",") -> None:
         stream.write(BOM)  # without it, Excel garbles umlauts
@@ -23,7 +23,7 @@ class Sheet:
         self._writer.writerow(escape_formulas(str(cell)) for cell in cells)
 
 
-def _write(
+def _write_csv(
     separator: str, documents: Iterable[Document], stream: TextIO, settings: WriteSettings
 ) -> None:
     with table_of(documents, settings) as table:
@@ -33,5 +33,5 @@ def _write(
             sheet.add(row)
 
 
-CSV = Writer(write=partial(_write, ","), suffixes=(".csv",), is_table=True)
-TSV = Writer(write=partial(_write, "\t"), suffixes=(".tsv", ".tab"), is_table=True)
+CSV = Writer(write=partial(_write_csv, ","), suffixes=(".csv",), is_table=True)
+TSV = Writer(write=partial(_write_csv, "\t"), suffixes=(".tsv", ".tab"), is_table=True)

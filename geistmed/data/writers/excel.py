@@ -1,4 +1,4 @@
-"""Writes a workbook in which text stays text, and never becomes a formula, date or number."""
+"""Workbooks in which text stays text, and never becomes a formula, date or number."""
 
 import logging
 import re
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
-from itertools import chain, count, islice
+from itertools import chain, count, islice, starmap
 from typing import IO, Any, TextIO
 
 from geistmed.data.document import Document
@@ -21,7 +21,8 @@ log = logging.getLogger(__name__)
 
 MAX_CELL, MAX_ROWS = 32_767, 1_048_576
 # What XML cannot hold or would change, and an underscore that would read as such an escape.
-_ESCAPED = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4})")
+# A pattern that starts with one set of characters is searched several times as fast.
+_ESCAPED = re.compile("[\0-\x08\x0b-\x1f\ufffe\uffff_](?:(?<!_)|(?=x[0-9A-Fa-f]{4}))")
 _CONTINUED = re.compile(r"(.*) \(continued \d+\)", re.DOTALL)
 _SHOWN_CHARACTERS: dict[Cell, int] = {"document": 20, "text": 40, "name": 40, "evidence": 80}
 _NO_DATE = datetime(1980, 1, 1)  # so that the same documents always give the same bytes
@@ -31,14 +32,13 @@ def _stored(text: str) -> str:
     return _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
-def _fits(text: str) -> bool:
-    """Excel's limit counts UTF-16 units, and openpyxl cuts the escaped text at the same number."""
-    return len(_stored(text).encode("utf-16-le")) // 2 <= MAX_CELL
-
-
 def _pieces(text: str) -> list[str]:
-    """Halves a text until every piece fits into a cell."""
-    if _fits(text):
+    """Halve a text until every piece fits into a cell.
+
+    Excel's limit counts UTF-16 units, and openpyxl cuts the escaped text at the same number.
+    """
+    is_short = len(text) * len("_x0000_") <= MAX_CELL
+    if is_short or len(_stored(text).encode("utf-16-le")) // 2 <= MAX_CELL:
         return [text]
     middle = len(text) // 2
     return _pieces(text[:middle]) + _pieces(text[middle:])
@@ -49,7 +49,7 @@ def cells_needed(text: str) -> int:
 
 
 def _split_rows(table: Table) -> Iterator[list[Cell]]:
-    """Yields the header and the rows. A text that is too long continues in further columns."""
+    """Yield the header and the rows. A text that is too long continues in further columns."""
     header: list[Cell] = []
     for name, width in zip(table.header, table.widths, strict=True):
         header += [name, *(f"{name} (continued {number})" for number in range(1, width))]
@@ -61,16 +61,16 @@ def _split_rows(table: Table) -> Iterator[list[Cell]]:
                 name,
             )
     yield header
-    for row in table.rows:
-        cells: list[Cell] = []
-        for cell, width in zip(row, table.widths, strict=True):
-            pieces = [cell] if width == 1 else _pieces(str(cell))
-            cells += [*pieces, *[""] * (width - len(pieces))]
+    wide = [(place, width) for place, width in enumerate(table.widths) if width > 1]
+    for cells in map(list, table.rows):
+        for place, width in reversed(wide):
+            pieces = _pieces(str(cells[place]))
+            cells[place : place + 1] = pieces + [""] * (width - len(pieces))
         yield cells
 
 
 def join_continued(rows: list[list[str]]) -> list[list[str]]:
-    """Joins the columns of a sheet into which this writer has split long texts."""
+    """Join the columns of a sheet into which this writer has split long texts."""
     header = rows[0] if rows else []
     for place in reversed(range(1, len(header))):
         if (match := _CONTINUED.fullmatch(header[place])) and match[1] in header[:place]:
@@ -86,7 +86,7 @@ class _UndatedArchive(zipfile.ZipFile):
 
 
 def _save(book: Any, xml_of: Mapping[str, IO[bytes]], stream: IO[bytes]) -> None:
-    """Saves a workbook whose sheets have been written to the files that their titles name."""
+    """Save a workbook whose sheets have been written to the files that their titles name."""
     from openpyxl.writer.excel import ExcelWriter
 
     class FromOpenFile(ExcelWriter):
@@ -108,13 +108,16 @@ def _fill(sheet: Any, header: list[Cell], rows: Iterable[list[Cell]], xml: IO[by
     from openpyxl.utils import get_column_letter
     from openpyxl.worksheet._writer import WorksheetWriter
 
-    def sheet_cell(value: Cell) -> Any:
+    def filled(cell: Any, value: Cell) -> Any:
         if not isinstance(value, str) or not value:
             return None if value == "" else value
-        cell = WriteOnlyCell(sheet, _stored(value))
-        cell.data_type, cell.number_format = "s", "@"  # also after someone has edited it
+        cell.value = _stored(value)
+        cell.data_type = "s"
         return cell
 
+    text_cells = [WriteOnlyCell(sheet) for _ in header]  # for every row, as styling one is slow
+    for cell in text_cells:
+        cell.number_format = "@"  # text, also after someone has edited it
     sheet.freeze_panes = "A2"
     for number, name in enumerate(header, 1):
         if name in _SHOWN_CHARACTERS:
@@ -124,13 +127,13 @@ def _fill(sheet: Any, header: list[Cell], rows: Iterable[list[Cell]], xml: IO[by
     sheet._writer.write_top()
     try:
         for row in chain([header], rows):
-            sheet.append(list(map(sheet_cell, row)))
+            sheet.append(list(starmap(filled, zip(text_cells, row, strict=True))))
     finally:
         sheet.close()
 
 
 def write_workbook(tables: Mapping[str, Table], stream: TextIO) -> None:
-    """Writes a sheet for each table. One with too many rows goes on in `NAME 2`, and so on."""
+    """Write a sheet for each table. One with too many rows goes on in `NAME 2`, and so on."""
     from openpyxl import Workbook
 
     book, xml_of = Workbook(write_only=True), dict[str, IO[bytes]]()
@@ -148,15 +151,15 @@ def write_workbook(tables: Mapping[str, Table], stream: TextIO) -> None:
 
 
 def _for_one_sheet(rows: Iterator[list[Cell]]) -> Iterator[list[Cell]]:
-    """Documents are read back from one sheet only."""
+    """Refuse more rows than one sheet holds, since documents are read back from only one."""
     yield from islice(rows, MAX_ROWS - 1)
     if next(rows, None):
         raise GeistmedError(f"A sheet of Excel holds {MAX_ROWS:,} rows. Write csv or jsonl.")
 
 
-def _write(documents: Iterable[Document], stream: TextIO, settings: WriteSettings) -> None:
+def _write_excel(documents: Iterable[Document], stream: TextIO, settings: WriteSettings) -> None:
     with table_of(documents, settings, width=cells_needed) as table:
         write_workbook({settings.rows: replace(table, rows=_for_one_sheet(table.rows))}, stream)
 
 
-WRITER = Writer(write=_write, suffixes=(".xlsx",), is_table=True)
+WRITER = Writer(write=_write_excel, suffixes=(".xlsx",), is_table=True)

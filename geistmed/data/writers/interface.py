@@ -7,12 +7,10 @@ from typing import Any
 from geistmed.data.document import Document
 
 ENTITY_PARTS = ("fragments", "attributes", "code", "code_system", "candidates")
-DOCUMENT_PARTS = (
-    *("text_pair", "entities", "relations", "label", "labels"),
-    *("scores", "evidence", "meta"),
-)
 # All that a document can have besides its id and its text.
-PARTS = frozenset((*DOCUMENT_PARTS, *ENTITY_PARTS))
+PARTS = frozenset(
+    ("text_pair", "entities", "relations", "label", "labels", "scores", "evidence", "meta")
+).union(ENTITY_PARTS)
 
 
 @dataclass(frozen=True, kw_only=True)

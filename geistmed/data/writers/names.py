@@ -1,4 +1,4 @@
-"""Spells ids and labels with the characters that a tool allows, in a way that can be undone.
+"""Ids and labels spelled with the characters that a tool allows, in a way that can be undone.
 
 A forbidden character is written as in Office's XML: `Fall#3` becomes `Fall_x0023_3`. The name
 itself then says what it stands for, so it comes back from the tool without any list beside it.
@@ -18,7 +18,7 @@ _ESCAPE = re.compile(r"_x((?:[0-9A-F]{4})+)_")
 
 
 class Spelling:
-    """Escapes the characters that match a regular expression."""
+    """A way to escape the characters that match a regular expression."""
 
     def __init__(self, forbidden: str) -> None:
         self._forbidden = re.compile(rf"(?:{forbidden}|_(?=x[0-9A-F]{{4}}))+", re.DOTALL)
@@ -30,7 +30,7 @@ class Spelling:
         return self._forbidden.sub(as_hex, name)
 
     def unescape(self, spelled: str) -> str:
-        """Undoes `escape`. A name that `escape` cannot have made is the user's, and stays."""
+        """Undo `escape`. A name that `escape` cannot have made is the user's, and stays."""
         name = _ESCAPE.sub(
             lambda match: bytes.fromhex(match[1]).decode("utf-16-be", "replace"), spelled
         )
@@ -59,7 +59,7 @@ def _file_stem(document_id: str, subfolders: bool) -> str:
 def with_files(
     documents: Iterable[Document], folder: Path, suffix: str, *, subfolders: bool
 ) -> Iterator[tuple[Document, Path]]:
-    """Yields each document with a new file inside `folder`, which is named after its id.
+    """Yield each document with a new file inside `folder`, which is named after its id.
 
     With `subfolders`, a plain id such as `2024/Weil` gets a subfolder.
     """

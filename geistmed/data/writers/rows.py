@@ -1,4 +1,4 @@
-"""Turns documents into a table, with a row for each document or for each entity."""
+"""Documents as a table, with a row for each document or for each entity."""
 
 import json
 import logging
@@ -47,7 +47,7 @@ def _document_rows(documents: Iterable[Document]) -> Iterator[Cells]:
 
 
 def _entity_rows_of(document: Document) -> Iterator[Cells]:
-    """Each relation appears in its head's row, as the text of its tail."""
+    """Yield a row for each entity. A relation appears in its head's, as the text of its tail."""
     entities = document.entities or ()
     tails: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for relation in sorted(document.relations, key=lambda relation: entities[relation.tail]):
@@ -78,7 +78,7 @@ def _entity_rows(documents: Iterable[Document]) -> Iterator[Cells]:
 
 
 def _header(columns: list[Column], order: list[str]) -> list[str]:
-    """Names the columns. Where a name is taken, its group comes before it: `meta.start`."""
+    """Name the columns. Where a name is taken, its group comes before it: `meta.start`."""
     taken = {name for name in order if name not in ("meta", "attribute", "relation")}
     names = []
     for group, name in columns:
@@ -104,7 +104,7 @@ def table_of(
     settings: WriteSettings,
     width: Callable[[str], int] = lambda text: 1,
 ) -> Iterator[Table]:
-    """Reads all documents to learn the columns. `width` counts the cells that a text needs."""
+    """Read all documents to learn the columns. `width` counts the cells that a text needs."""
     by_entity = settings.rows == "entities"
     order = (_ENTITY_ORDER if by_entity else _DOCUMENT_ORDER).split()
     widths = {(_FIXED, name): 1 for name in _ALWAYS[settings.rows].split()}
