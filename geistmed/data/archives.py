@@ -1,6 +1,5 @@
 """Zip archives, which are read in place as the folder that they hold. Nothing is unpacked."""
 
-import errno
 import fnmatch
 import io
 import os
@@ -8,7 +7,6 @@ import shutil
 import stat
 import tempfile
 import zipfile
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path, PosixPath, WindowsPath
@@ -18,8 +16,6 @@ from geistmed.errors import GeistmedError
 
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 200_000
-
-Parts = tuple[str, ...]
 
 if TYPE_CHECKING:
     _LocalPath = Path
@@ -42,23 +38,6 @@ def check_size(archive: zipfile.ZipFile, file: Path) -> None:
         )
 
 
-class _Contents:
-    """The files and folders of an open zip, by the parts of their paths."""
-
-    def __init__(self, archive: zipfile.ZipFile, file: Path) -> None:
-        self.archive, self.file = archive, file
-        self.root = os.path.abspath(file) + os.sep
-        self.members: dict[Parts, zipfile.ZipInfo] = {}
-        self.folders: dict[Parts, set[str]] = defaultdict(set, {(): set()})
-        for member in archive.infolist():
-            name = member.filename.replace("\\", "/")  # as old tools on Windows write it
-            parts = tuple(part for part in name.split("/") if part not in ("", ".", ".."))
-            if parts and not name.endswith("/"):
-                self.members[parts] = member
-                for depth, part in enumerate(parts):
-                    self.folders[parts[:depth]].add(part)
-
-
 class ArchivePath(_LocalPath):
     """A path such as `export.zip/letters/a.txt`, which can be listed and read but is on no disk.
 
@@ -66,31 +45,22 @@ class ArchivePath(_LocalPath):
     open zip has a subclass, because a derived path keeps the class of its origin and nothing else.
     """
 
-    contents: ClassVar[_Contents]
-
-    @property
-    def _inside(self) -> Parts | None:
-        """The parts of the path below the zip, or None if it leads out of the zip."""
-        path, root = os.path.abspath(self) + os.sep, self.contents.root
-        return tuple(path[len(root) :].split(os.sep)[:-1]) if path.startswith(root) else None
+    archive: ClassVar[zipfile.ZipFile]
+    outer_class: ClassVar[type[Path]]  # of paths on the disk, or in the zip that holds this one
+    members: ClassVar[dict[str, zipfile.ZipInfo]]  # by their absolute paths, as `folders` is
+    folders: ClassVar[dict[str, set[str]]]
 
     @property
     def _outside(self) -> Path:
-        """The same path on the disk, or in the zip that holds this one."""
-        return type(self.contents.file)(os.path.abspath(self))
-
-    def _member(self) -> zipfile.ZipInfo:
-        if not self.is_file():
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
-        return self.contents.members[self._inside or ()]
+        """The same path where the zip lies, for one that leads out of it."""
+        return self.outer_class(os.path.abspath(self))
 
     def is_file(self, **_: Any) -> bool:
-        parts = self._inside
-        return self._outside.is_file() if parts is None else parts in self.contents.members
+        is_member = os.path.abspath(self) in self.members
+        return is_member or (not self.is_dir() and self._outside.is_file())
 
     def is_dir(self, **_: Any) -> bool:
-        parts = self._inside
-        return self._outside.is_dir() if parts is None else parts in self.contents.folders
+        return os.path.abspath(self) in self.folders or self._outside.is_dir()
 
     def exists(self, **_: Any) -> bool:
         return self.is_file() or self.is_dir()
@@ -99,17 +69,14 @@ class ArchivePath(_LocalPath):
         return type(self)(os.path.abspath(self))
 
     def stat(self, **_: Any) -> os.stat_result:
-        """Return the size of a member, and its checksum in the place of the time of its change."""
-        if self._inside is None:
+        if not (member := self.members.get(os.path.abspath(self))):
             return self._outside.stat()
-        member = self._member()
-        basics = (stat.S_IFREG | 0o400, 0, 0, 1, 0, 0, member.file_size, 0, 0, 0)
-        return os.stat_result(basics, {"st_ctime_ns": member.CRC})
+        return os.stat_result((stat.S_IFREG | 0o400, 0, 0, 1, 0, 0, member.file_size, 0, 0, 0))
 
     def iterdir(self) -> Any:
-        if (parts := self._inside) is None:
-            return (self / path.name for path in self._outside.iterdir())
-        return (self / name for name in sorted(self.contents.folders.get(parts, ())))
+        if (names := self.folders.get(os.path.abspath(self))) is None:
+            names = {path.name for path in self._outside.iterdir()}
+        return (self / name for name in sorted(names))
 
     def glob(self, pattern: str, **_: Any) -> Any:
         """Yield the paths that match a pattern without `**`."""
@@ -119,10 +86,28 @@ class ArchivePath(_LocalPath):
                 yield from path.glob(rest) if rest else [path]
 
     def open(self, mode: str = "r", buffering: int = -1, *args: Any, **options: Any) -> Any:
-        if self._inside is None:
+        if not (member := self.members.get(os.path.abspath(self))):
             return self._outside.open(mode, buffering, *args, **options)
-        stream = self.contents.archive.open(self._member())
+        stream = self.archive.open(member)
         return stream if "b" in mode else io.TextIOWrapper(stream, *args, **options)
+
+
+def _as_folder(archive: zipfile.ZipFile, file: Path) -> ArchivePath:
+    class Member(ArchivePath):
+        pass
+
+    Member.archive, Member.outer_class = archive, type(file)
+    Member.members, Member.folders = {}, {os.path.abspath(file): set()}
+    for member in archive.infolist():
+        path = os.path.abspath(file)
+        name = member.filename.replace("\\", "/")  # as old tools on Windows write it
+        parts = [part for part in name.split("/") if part not in ("", ".", "..")]
+        if parts and not name.endswith("/"):
+            for part in parts:
+                Member.folders.setdefault(path, set()).add(part)
+                path += os.sep + part
+            Member.members[path] = member
+    return Member(str(file))
 
 
 @contextmanager
@@ -143,8 +128,7 @@ def open_archive(file: Path) -> Iterator[ArchivePath]:
                 f"{file} is damaged, has a password or is no zip archive ({str(error)[:100]}). "
                 "Unpack it yourself, and give the folder."
             ) from error
-        path_class = type("ArchivePath", (ArchivePath,), {"contents": _Contents(archive, file)})
-        yield path_class(str(file))
+        yield _as_folder(archive, file)
 
 
 @contextmanager
@@ -161,7 +145,7 @@ def real_path(file: Path) -> Iterator[Path]:
     with ExitStack() as stack:
         scratch = tempfile.TemporaryDirectory(prefix="geistmed-", dir=shared_memory)
         folder = Path(stack.enter_context(scratch))
-        names = file.contents.folders[(file._inside or ())[:-1]]
+        names = file.folders[os.path.abspath(file.parent)]
         siblings = (file.with_name(name) for name in names if name.startswith(f"{file.stem}."))
         for sibling in filter(ArchivePath.is_file, {file, *siblings}):
             if hasattr(os, "memfd_create"):

@@ -20,7 +20,7 @@ _GARBLED_UMLAUT = re.compile("Ã[¤¶¼Ÿ]")  # UTF-8's ä, ö, ü and ß, seen 
 
 
 def any_labels(document: Document) -> list[str]:
-    """Returns a document's span labels and classes, each as often as it occurs."""
+    """Return a document's span labels and classes, each as often as it occurs."""
     spans = [entity.label for entity in document.entities or ()]
     return [*spans, *(document.labels or ()), *filter(None, [document.label])]
 
@@ -38,7 +38,7 @@ def _check_annotation(document: Document, annotation: Annotation) -> None:
 
 
 def _warn_of_spellings(labels: Iterable[str], source: str) -> None:
-    """Warns of labels that look alike. They are not merged, since `pT1` and `PT1` may differ."""
+    """Warn of labels that look alike. They are not merged, since `pT1` and `PT1` may differ."""
     spellings: dict[str, list[str]] = {}
     for label in sorted(labels):
         key = re.sub(r"\s|\.$", "", unicodedata.normalize("NFKC", label).casefold())
@@ -48,7 +48,7 @@ def _warn_of_spellings(labels: Iterable[str], source: str) -> None:
 
 
 def _warn_if_degenerate(labels: Counter[str], documents: int, source: str) -> None:
-    """Warns of classes that suggest that the wrong column was read."""
+    """Warn of classes that suggest that the wrong column was read."""
     everywhere = [label for label, count in labels.items() if count == documents]
     used_once = sum(count == 1 for count in labels.values())
     if documents >= FEW_DOCUMENTS and everywhere:
@@ -76,7 +76,7 @@ def _watch_umlauts(documents: Iterable[Document]) -> Iterator[Document]:
 def checked(
     documents: Iterable[Document], source: str, annotation: Annotation | None
 ) -> Iterator[Document]:
-    """Yields a source's documents if they have the annotation, and warns of what looks wrong."""
+    """Yield a source's documents if they have the annotation, and warn of what looks wrong."""
     documents = warning_of_left_out(_watch_umlauts(documents), source)
     if annotation is None:
         yield from documents
@@ -99,7 +99,7 @@ def checked(
 
 
 def check_text(document: Document, limit: int = MAX_CHARACTERS) -> None:
-    """Refuses a document that is too long to tokenize, or that is no valid Unicode."""
+    """Refuse a document that is too long to tokenize, or that is no valid Unicode."""
     where, pair = document.origin or document.id, document.text_pair or ""
     if (size := len(document.text) + len(pair)) > limit:
         raise GeistmedError(

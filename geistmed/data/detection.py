@@ -13,7 +13,7 @@ from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.readers.jsonl import JSONL
 from geistmed.data.readers.study import study_files
-from geistmed.data.streams import open_bytes, suffix_of
+from geistmed.data.streams import open_bytes, opened, suffix_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
@@ -81,9 +81,7 @@ def _with_real_paths(plugin: Format) -> Format:
 
             try:
                 for record in plugin.read(path, settings, annotation):
-                    if path is file:
-                        yield record
-                    elif isinstance(record, Document):
+                    if isinstance(record, Document):
                         yield replace(record, origin=in_archive(record.origin))
                     else:
                         yield GeistmedError(in_archive(record))
@@ -91,12 +89,10 @@ def _with_real_paths(plugin: Format) -> Format:
                 raise GeistmedError(in_archive(error)) from error
 
     def recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
-        if plugin.recognises is None:
-            return True
         with real_path(file) as path:
-            return plugin.recognises(path, settings, annotation)
+            return _recognises(plugin, path, settings, annotation)
 
-    return replace(plugin, read=read, recognises=recognises)
+    return replace(plugin, read=read, recognises=recognises if plugin.recognises else None)
 
 
 def named_format(name: str) -> Format:
@@ -167,9 +163,11 @@ def detect_format(file: Path, settings: ReadSettings, annotation: Annotation | N
     if not any(suffix in candidate.suffixes for candidate in _formats()):
         _refuse_ending(file)
         suffix = ""  # an ending such as `.de` or `.train` says nothing
-    for candidate in _formats():
-        if candidate is JSONL:  # the formats from here on go by the look of a text
-            _refuse_content(file)
-        if suffix in candidate.suffixes and _recognises(candidate, file, settings, annotation):
-            return candidate
+    with opened(file) as shared:
+        for candidate in _formats():
+            if candidate is JSONL:  # the formats from here on go by the look of a text
+                _refuse_content(shared.path)
+            takes_ending = suffix in candidate.suffixes
+            if takes_ending and _recognises(candidate, shared.path, settings, annotation):
+                return candidate
     raise GeistmedError(f"{file} is in no known format. Name one with --format.")

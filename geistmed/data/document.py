@@ -81,13 +81,13 @@ class Entity:
         return next((entry.name for entry in self.candidates if entry.code == self.code), None)
 
     def covered(self, text: str) -> str:
-        """Returns the part of `text` that the entity covers, with a space for each gap."""
+        """Return the part of `text` that the entity covers, with a space for each gap."""
         if not self.fragments:
             return text[self.start : self.end]
         return " ".join(text[start:end] for start, end in self.fragments)
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the entity as JSON Lines holds it, without the keys that are empty."""
+        """Return the entity as JSON Lines holds it, without the keys that are empty."""
         fields: dict[str, Any] = {"start": self.start, "end": self.end, "label": self.label}
         if self.score is not None:
             fields["score"] = self.score
@@ -104,7 +104,7 @@ class Entity:
         return fields | _without_empty(optional)
 
     def _with_text_from(self, text: str) -> "Entity":
-        """Copies the entity where its text changes, since another document may hold it too."""
+        """Copy the entity where its text changes, since another document may hold it too."""
         covered = self.covered(text)
         if covered == self.text:
             return self
@@ -133,7 +133,7 @@ class Relation:
     score: float | None = field(default=None, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the relation as JSON Lines holds it."""
+        """Return the relation as JSON Lines holds it."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
@@ -203,15 +203,15 @@ class Document:
         sort: bool = False,
         merge: bool = False,
     ) -> "Document":
-        """Returns a copy with other entities, in which each relation still links the same ones.
+        """Return a copy with other entities, in which each relation still links the same ones.
 
             sure = document.edit_entities(e if e.score >= 0.9 else None for e in document.entities)
 
         Args:
             edited: For each entity in turn, the one that takes its place, or None to drop it with
                 its relations. Any further ones are added. By default the entities stay as they are.
-            sort: Puts the entities in the order of the text.
-            merge: Keeps only the first of equal entities, with the relations of all of them.
+            sort: Put the entities in the order of the text.
+            merge: Keep only the first of equal entities, with the relations of all of them.
         """
         if edited is None and self.entities is None:
             return self
@@ -235,7 +235,7 @@ class Document:
         return replace(self, entities=tuple(entities), relations=tuple(relations))
 
     def _content(self) -> dict[str, Any]:
-        """The texts and annotations, without the id and what only comes along with them."""
+        """Return the texts and annotations, without the id and what only comes along with them."""
         fields = {
             "text": self.text,
             "text_pair": self.text_pair,
@@ -252,12 +252,12 @@ class Document:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the document as JSON Lines holds it."""
+        """Return the document as JSON Lines holds it."""
         optional = {"evidence": self.evidence, "meta": self.meta}
         return {"id": self.id, **self._content(), **_without_empty(optional)}
 
     def to_json(self) -> str:
-        """Returns the document as one line of JSON Lines, without the line break."""
+        """Return the document as one line of JSON Lines, without the line break."""
         return json.dumps(self.to_dict(), ensure_ascii=False)
 
     def _repr_html_(self) -> str:
@@ -265,7 +265,7 @@ class Document:
 
 
 def fingerprint(documents: Iterable[Document]) -> str:
-    """Identifies the documents' content, whatever format it was read from.
+    """Identify the documents' content, whatever format it was read from.
 
     Stored runs hold this value, so it must stay the same for the same documents in every release.
     """

@@ -1,4 +1,4 @@
-"""Counts the annotations that readers cannot keep, for one warning about a whole source."""
+"""The annotations that readers cannot keep, counted for one warning about a whole source."""
 
 import logging
 from collections import Counter
@@ -21,14 +21,14 @@ _current_tally: ContextVar[_Tally | None] = ContextVar("left_out", default=None)
 
 
 def leave_out(kind: str, where: object, count: int = 1) -> None:
-    """Notes that a reader drops annotations of a kind, which is a plural such as "notes"."""
+    """Note that a reader drops annotations of a kind, which is a plural such as "notes"."""
     if count and (tally := _current_tally.get()):
         tally.counts[kind] += count
         tally.first_places.setdefault(kind, where)
 
 
 def warning_of_left_out(documents: Iterable[Document], source: str) -> Iterator[Document]:
-    """Yields the documents, and then warns of all that their readers left out."""
+    """Yield the documents, and then warn of all that their readers left out."""
     tally, remaining = _Tally(), iter(documents)
     while True:
         # The tally is set only while a reader runs, since several sources may be read in turns.

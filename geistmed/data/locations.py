@@ -8,11 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub.errors import HFValidationError
-from huggingface_hub.utils import validate_repo_id
-
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, require_extra
 from geistmed.outputs import PathLike
 
 # A path (of a file, a folder or a zip, a glob, or `hf:owner/name`), several paths, or data in
@@ -22,12 +19,18 @@ Data = PathLike | Iterable[Any]
 HUB_PREFIX = "hf:"
 _HUB_ID = r"\w[\w.-]*(?:/\w[\w.-]*)?"
 _HUB_SOURCE = re.compile(
-    rf"(?P<id>{_HUB_ID})(?:@(?P<revision>[^,]+))?"
+    rf"(?P<id>{_HUB_ID})(?:@(?P<revision>[^,\s]+))?"
     r"(?:,config=(?P<config>[^,]+)|,split=(?P<split>[^,]+))*"
 )
 _HIDDEN = (".", "~$", "__MACOSX")  # `~$` starts the lock file of an open workbook
-_FILE_ENDING = re.compile(r"\.[a-z]\w{1,7}\.?\Z", re.IGNORECASE)
-_SENTENCE_END = re.compile(r"[^/\\.][.!]\Z")
+_ENDING = r"\.(txt|md|(nd)?jsonl?|[ct]sv|xlsx?|docx?|pdf|xm[il]|conllu?|parquet|zip|[gx]z|bz2|zst)"
+_FILE_NAME = re.compile(rf"{_ENDING}\Z", re.IGNORECASE)
+# These marks end no sentence: `Meine Briefe.csv.`, `Meine Briefe/..`, `Meine Briefe/202?`.
+_PATH_END = re.compile(rf"({_ENDING}\.|[/\\]\.+|[/\\]\S*\?)\Z", re.IGNORECASE)
+_TEXT_RULE = (
+    'In Python, a string is a text if it has several lines or ends a sentence with ".", "!" or '
+    '"?". Give any other text as {"text": ...}.'
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,15 +90,11 @@ def check_rows(data: object) -> None:
         )
 
 
-def _is_prose(string: str) -> bool:
-    """Say whether a string is written as no path is: as lines, a sentence, or many words."""
+def _is_text(string: str) -> bool:
+    """Say whether a string has several lines, or is a sentence. Any other string is a path."""
     string = string.strip()
-    if "\n" in string:
-        return True
-    if _FILE_ENDING.search(string[-10:]):
-        return False
-    is_sentence = " " in string and bool(_SENTENCE_END.search(string[-2:]))
-    return is_sentence or any(len(part.split(None, 8)) >= 8 for part in re.split(r"[/\\]", string))
+    is_sentence = " " in string and string.endswith((".", "!", "?"))
+    return "\n" in string or (is_sentence and not _PATH_END.search(string[-100:]))
 
 
 def _is_source(item: object) -> bool:
@@ -106,14 +105,13 @@ def _is_source(item: object) -> bool:
 def _as_source(item: Any) -> Source:
     if is_data_frame(item) or is_dataset(item):
         return InMemory(item)
-    return InMemory([item]) if isinstance(item, str) and _is_prose(item) else item
+    return InMemory([item]) if isinstance(item, str) and _is_text(item) else item
 
 
 def as_sources(data: Data) -> list[Source]:
     """List the sources of some data. One string and a list of that string give the same.
 
-    Strings are paths, unless at least one of them is prose. So a mistyped path is an error, and
-    is not taken for a text.
+    Strings are paths, unless at least one of them is a text. So a mistyped path is an error.
     """
     if _is_source(data):
         return [_as_source(data)]
@@ -123,32 +121,35 @@ def as_sources(data: Data) -> list[Source]:
     items: list[Any] = list(data)  # type: ignore[arg-type]
     if not all(map(_is_source, items)):
         return [InMemory(items)]
-    are_strings = all(isinstance(item, str) for item in items)
-    if are_strings and any(map(_is_prose, items)):
-        _refuse_paths_among_texts(items)
-        return [InMemory(items)]
-    return [_as_source(item) for item in items]
-
-
-def _refuse_paths_among_texts(texts: Iterable[str]) -> None:
-    for number, text in enumerate(texts, 1):
-        if _FILE_ENDING.search(text[-10:]) and os.path.isfile(text):
+    if not (all(isinstance(item, str) for item in items) and any(map(_is_text, items))):
+        return [_as_source(item) for item in items]
+    for number, item in enumerate(items, 1):
+        if _FILE_NAME.search(item[-10:]) and "\n" not in item:
             raise GeistmedError(
-                f"Item {number} of the data is the file {text}, but other items are texts. "
-                "Give either paths or texts."
+                f"Item {number} of the data ends like a file's name, but other items are texts. "
+                'Give either paths or texts, or give each text as {"text": ...}.'
             )
+    return [InMemory(items)]
+
+
+def _shown(source: Source) -> str:
+    """Name a source in a message. Several words that are no evident path may be from a letter."""
+    if not isinstance(source, str) or (words := len(source.split())) < 2:
+        return str(source)
+    path = os.path.expanduser(source)
+    is_file_name = words < 8 and _FILE_NAME.search(source)
+    is_path = is_file_name or os.path.exists(path) or os.path.isdir(os.path.dirname(path))
+    return source if is_path else f"A string of {words:,} words"
 
 
 def hub_source(source: Source) -> HubSource | None:
     """Parse the name of a Hub dataset. It needs the prefix, so a mistyped path is never sent."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    given = os.fspath(source)
+    given = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
     if not given.startswith(HUB_PREFIX):
         return None
     if not (match := _HUB_SOURCE.fullmatch(given.removeprefix(HUB_PREFIX))):
         raise GeistmedError(
-            f"{given} names no Hub dataset. Write hf:OWNER/NAME, and add @REVISION, "
+            f"{_shown(given)} names no Hub dataset. Write hf:OWNER/NAME, and add @REVISION, "
             ",config=NAME and ,split=NAME as needed."
         )
     return HubSource(**match.groupdict())
@@ -162,6 +163,9 @@ def hub_dataset_id(data: Data) -> str | None:
 
 
 def is_hub_id(name: str) -> bool:
+    from huggingface_hub.errors import HFValidationError  # slow to import, and reading needs none
+    from huggingface_hub.utils import validate_repo_id
+
     try:
         validate_repo_id(name)
     except HFValidationError:
@@ -184,7 +188,7 @@ def source_name(data: Data) -> str:
 
 def describe(data: Data) -> str:
     """Return a name for the data in a message: its paths as they were given, and never a text."""
-    return ", ".join(map(str, as_sources(data))) or "The empty list"
+    return ", ".join(map(_shown, as_sources(data))) or "The empty list"
 
 
 def source_root(source: PathLike) -> Path:
@@ -208,18 +212,16 @@ def files_below(folder: Path, visited: frozenset[Path] = frozenset()) -> Iterato
             yield path
 
 
-def _not_found(given: str) -> GeistmedError:
-    hint = ""
-    if "/" in given and re.fullmatch(_HUB_ID, given) and not Path(given).parent.exists():
+def _not_found(source: PathLike) -> GeistmedError:
+    given, name, hint = os.fspath(source), _shown(source), ""
+    if name != given:
+        hint = f" {_TEXT_RULE}"
+    elif "/" in given and re.fullmatch(_HUB_ID, given) and not Path(given).parent.exists():
         hint = f" For a dataset on the Hub, write hf:{given}."
-    elif not _FILE_ENDING.search(given) and not re.search(r"[/\\*]", given):
-        hint = ' In Python, give a text that is no whole sentence as {"text": ...}.'
-    return GeistmedError(f"{given or repr(given)}: no such file or folder.{hint}")
+    return GeistmedError(f"{name or repr(name)}: no such file or folder.{hint}")
 
 
-def _files_at(given: str) -> list[Path]:
-    if not given:
-        raise _not_found(given)
+def _files_at(given: PathLike) -> list[Path]:
     path = os.path.expanduser(given)
     if os.path.isfile(path):
         return [Path(path)]
@@ -242,16 +244,16 @@ def source_files(data: Data) -> list[Path]:
     for source in as_sources(data):
         if isinstance(source, NamedFiles):
             files += source.files
-        elif not isinstance(source, InMemory) and not hub_source(source):
-            files += _files_at(os.fspath(source))
+        elif hub_source(source):
+            require_extra("datasets", "datasets")
+        elif not isinstance(source, InMemory):
+            files += _files_at(source)
     return files
 
 
 def input_paths(*inputs: Data | None) -> list[Path]:
     """List the files and the folders that the inputs stand for, which no output may touch."""
     sources = [source for data in inputs if data is not None for source in as_sources(data)]
-    paths = [
-        Path(source).expanduser() for source in sources if isinstance(source, str | os.PathLike)
-    ]
     files = [file for source in sources for file in source_files(source)]
-    return [*files, *filter(Path.is_dir, paths)]
+    paths = (source for source in sources if isinstance(source, str | os.PathLike))
+    return [*files, *filter(Path.is_dir, (Path(path).expanduser() for path in paths))]

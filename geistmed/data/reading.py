@@ -33,7 +33,7 @@ from geistmed.data.readers import text
 from geistmed.data.readers.arrow import read_hub
 from geistmed.data.readers.inception import read_projects
 from geistmed.data.readers.memory import read_memory
-from geistmed.data.streams import is_larger, unpacked
+from geistmed.data.streams import is_larger, opened, unpacked
 from geistmed.errors import GeistmedError, count_of
 
 __all__ = [
@@ -68,7 +68,8 @@ def read_documents(
     Args:
         source: The path of a file, a folder or a zip, a glob, `hf:owner/name`, or a list of
             these. Or data in memory: strings, dicts or Documents, a DataFrame, or a
-            `datasets.Dataset`. Strings are paths unless at least one of them is prose.
+            `datasets.Dataset`. A string is a text if it has several lines, or several words and a
+            final `.`, `!` or `?`, and then so are all strings in its list. Any other is a path.
         settings: The format, the columns and the like, where they cannot be recognised.
         task: The name of a task, such as "ner", whose labels every document must have. Without
             it, whatever labels there are are read, and faulty ones cause no error.
@@ -91,8 +92,7 @@ def read_corpus(
 
     If the source is `alone` in its corpus and is one text file, that is split whatever its size.
     """
-    reader = _Reader(settings or ReadSettings(), None, is_corpus=True, splits_any_text=alone)
-    return reader.read(source, skip)
+    return _Reader(settings or ReadSettings(), None, is_corpus=True).read(source, skip, alone)
 
 
 def as_documents(rows: Iterable[Any], settings: ReadSettings | None = None) -> Iterator[Document]:
@@ -139,7 +139,6 @@ class _Reader:
     settings: ReadSettings
     annotation: Annotation | None
     is_corpus: bool = False
-    splits_any_text: bool = False
     nesting: int = 0
     numbered: set[tuple[str, str]] | None = None  # collects each generated id with its origin
 
@@ -147,66 +146,62 @@ class _Reader:
     def chosen_format(self) -> Format | None:
         return named_format(self.settings.format) if self.settings.format else None
 
-    def read(self, data: Data, skip: Skip | None = None) -> Iterator[Document]:
+    def read(self, data: Data, skip: Skip | None = None, alone: bool = False) -> Iterator[Document]:
         sources = as_sources(data)
-        reader = replace(self, splits_any_text=False) if len(sources) > 1 else self
-        streams = [reader.read_source(source, _id_prefix(source, sources)) for source in sources]
+        streams = [
+            self.read_source(source, _id_prefix(source, sources), alone and len(sources) == 1)
+            for source in sources
+        ]
         documents = _readable(chain.from_iterable(streams), skip)
         return checked(documents, describe(sources), self.annotation)
 
-    def read_source(self, source: Source, prefix: str = "") -> Iterator[Read]:
-        """This is no generator, so that a wrong path or format fails at the call."""
-        _ = self.chosen_format
+    def read_source(self, source: Source, prefix: str = "", alone: bool = False) -> Iterator[Read]:
+        """Read one source. This is no generator, so a wrong path or format fails at the call."""
+        files, _ = source_files(source), self.chosen_format
         if isinstance(source, InMemory):
             rows = read_memory(source.rows, self.settings, self.annotation)
             return self._complete(rows, str(source), prefix)
-        among_others = replace(self, splits_any_text=False)
         if isinstance(source, NamedFiles):
-            return among_others._named_files(source.files)
+            root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))
+            return self._files(files, root, is_prefixed=len(files) > 1)
         if hub := hub_source(source):
-            return self._complete(
-                read_hub(hub, self.settings, self.annotation), str(source), prefix
-            )
-        files, root = source_files(source), source_root(source)
-        if root.is_file():
-            return self._file(root, _stems(files, root.parent)[0], prefix)
-        return among_others._folder(files, root, os.fspath(source))
+            rows = read_hub(hub, self.settings, self.annotation)
+            return self._complete(rows, str(source), prefix)
+        if (root := source_root(source)).is_file():
+            return self._file(root, _stems(files, root.parent)[0], prefix, alone)
+        return self._folder(files, root, os.fspath(source))
 
-    def _named_files(self, files: Sequence[Path]) -> Iterator[Read]:
-        absolute = [Path(os.path.abspath(file)) for file in files]
-        root = Path(os.path.commonpath([file.parent for file in absolute]))
-        for file, path, stem in zip(files, absolute, _stems(absolute, root), strict=True):
-            yield from self._file(file, stem, f"{_relative(path, root)}:" if files[1:] else "")
+    def _files(self, files: Sequence[Path], root: Path, is_prefixed: bool = True) -> Iterator[Read]:
+        for file, stem in zip(files, _stems(files, root), strict=True):
+            yield from self._file(file, stem, f"{_relative(file, root)}:" if is_prefixed else "")
 
     def _folder(self, files: Sequence[Path], root: Path, name: str) -> Iterator[Read]:
         def read_file(file: Path, document: str) -> Iterator[Read]:
             return self._file(file, document, f"{document}:")
 
         projects, files = read_projects(files, root, self.settings, self.annotation, read_file)
-        if projects is not None:
-            if files:
-                unread = count_of(
-                    len(files), "file beside the project is", "files beside the project are"
-                )
-                log.warning("%s: %s not read.", name, unread)
-            yield from projects
+        if projects is None:
+            files = data_files(files, self.chosen_format, name, self.annotation) if files else []
+            yield from self._files(files, root)
             return
-        files = data_files(files, self.chosen_format, name, self.annotation) if files else []
-        for file, stem in zip(files, _stems(files, root), strict=True):
-            yield from self._file(file, stem, f"{_relative(file, root)}:")
+        if files:
+            unread = count_of(
+                len(files), "file beside the project is", "files beside the project are"
+            )
+            log.warning("%s: %s not read.", name, unread)
+        yield from projects
 
-    def _file(self, file: Path, stem: str, prefix: str) -> Iterator[Read]:
+    def _file(self, file: Path, stem: str, prefix: str, alone: bool = False) -> Iterator[Read]:
         """Read one file. `stem` names a file that is one document, and `prefix` leads numbers."""
         try:
             if is_archive(file):
                 yield from self._archive(file, f"{stem}/" if prefix else "")
                 return
-            file_format = self.chosen_format or detect_format(file, self.settings, self.annotation)
-            if file_format is text.TEXT and not self.chosen_format and self._holds_many(file):
-                file_format = text.SPLIT
-            records = file_format.read(file, self.settings, self.annotation)
-            name = stem if file_format.one_document else ""
-            yield from self._complete(records, str(file), prefix, name)
+            with opened(file) as shared:
+                file_format = self.chosen_format or self._detect(shared.path, alone)
+                records = file_format.read(shared.path, self.settings, self.annotation)
+                name = stem if file_format.one_document else ""
+                yield from self._complete(records, str(file), prefix, name)
         except GeistmedError as error:
             yield error
         except OSError as error:
@@ -217,7 +212,7 @@ class _Reader:
     def _archive(self, file: Path, id_prefix: str) -> Iterator[Read]:
         if self.nesting >= MAX_NESTING:
             raise GeistmedError(f"{file} lies in too many archives. Unpack them.")
-        inner = replace(self, splits_any_text=False, nesting=self.nesting + 1)
+        inner = replace(self, nesting=self.nesting + 1)
         with open_archive(file) as folder:
             if not (files := sorted(files_below(folder))):
                 raise GeistmedError(f"{file} is empty: it holds no files.")
@@ -231,12 +226,15 @@ class _Reader:
                     record = replace(record, id=id_prefix + record.id)
                 yield record
 
-    def _holds_many(self, file: Path) -> bool:
-        if self.is_corpus:
-            return self.splits_any_text or is_larger(file, MAX_LETTER_BYTES)
-        if is_large := is_larger(file, MAX_DOCUMENT_BYTES):
+    def _detect(self, file: Path, alone: bool) -> Format:
+        """Return a file's format. Plain text is split if it is a whole corpus, or too large."""
+        file_format = detect_format(file, self.settings, self.annotation)
+        limit = MAX_LETTER_BYTES if self.is_corpus else MAX_DOCUMENT_BYTES
+        if file_format is not text.TEXT or not (alone or is_larger(file, limit)):
+            return file_format
+        if not self.is_corpus:
             log.warning("%s is too large for one document, so its blocks or lines are read.", file)
-        return is_large
+        return text.SPLIT
 
     def _complete(
         self, records: Iterable[Read], origin: str, prefix: str, name: str = ""
@@ -267,7 +265,8 @@ def _readable(records: Iterable[Read], skip: Skip | None) -> Iterator[Document]:
 
 def _relative(file: Path, root: Path) -> str:
     # A name from an old archive need not be UTF-8, and an id must be writable.
-    return os.fsencode(file.relative_to(root).as_posix()).decode(errors="backslashreplace")
+    name = os.path.relpath(file, root).replace(os.sep, "/")
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _stems(files: Sequence[Path], root: Path) -> list[str]:

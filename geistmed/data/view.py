@@ -56,7 +56,7 @@ class View:
         return {"hidden": "", "blank": " "}.get(match.lastgroup or "", composed)
 
     def original_span(self, start: int, end: int) -> tuple[int, int]:
-        """Returns the offsets in the original text of a span of the view."""
+        """Return the offsets in the original text of a span of the view."""
         return self._source(start)[0], self._source(end - 1)[1]
 
     def _source(self, offset: int) -> tuple[int, int]:
@@ -90,7 +90,7 @@ class Page(View):
 
 
 def spelling_key(word: str) -> str:
-    """Returns the same key for Müller, MUELLER and Muller, and for Straße and Str."""
+    """Return the same key for Müller, MUELLER and Muller, and for Straße and Str."""
     letters = unicodedata.normalize("NFKD", word.casefold())
     letters = "".join(letter for letter in letters if letter.isalnum())
     return re.sub("(?<=[aou])e", "", letters).replace("strasse", "str")

@@ -87,7 +87,7 @@ def test_strings_dicts_and_documents_mix_in_order():
 
 
 @pytest.mark.parametrize("container", [list, tuple, iter, pd.Series, np.array])
-def test_strings_are_texts_if_one_is_prose(container):
+def test_strings_are_texts_if_one_is_a_sentence(container):
     texts = ["o.B.", "", "letters", "Kein Fieber."]
     assert [document.text for document in read(container(texts))] == texts
 
@@ -100,6 +100,8 @@ def test_strings_are_texts_if_one_is_prose(container):
         "train.jsonl\n",
         "Briefe 2024",
         "Meine Briefe/..",
+        "Meine Briefe/202?",
+        "Meine Briefe.csv.",
         "Briefe von Dr. Meier/*.txt",
         "Briefe der Station 3 aus dem Jahr 2024 mit Labels.xlsx",
         r"D:\Studien 2024\Innere Medizin\Station 3\Briefe von Dr. Meier\neu und alt",
@@ -111,6 +113,32 @@ def test_a_mistyped_path_is_never_a_text(path):
             read(data)
 
 
+@pytest.mark.parametrize(
+    "text", ["Hat der Patient Fieber?", "Kein Fieber!", "Hb 12 g/dl.", "Befund\nsiehe a.pdf"]
+)
+def test_a_sentence_or_several_lines_are_a_text(text):
+    assert read(text) == read([text]) == [Document("1", text)]
+
+
+@pytest.mark.parametrize(
+    "fragment",
+    [
+        "Frau Moos kam mit Fieber und Husten seit drei Tagen zu uns",
+        "Frau Moos, RR 120/80",
+        "hf: 80/min bei Frau Moos",
+        "hf:80/min@Ruhe bei Frau Moos",
+        "~5 kg hat Frau Moos verloren",
+        "Befund von Frau Moos, siehe a.pdf.",
+    ],
+)
+def test_a_text_that_is_taken_for_a_path_is_neither_shown_nor_sent(monkeypatch, fragment):
+    monkeypatch.setattr(datasets, "load_dataset", None)
+    for function in (read, input_paths):
+        with pytest.raises(GeistmedError, match=r"^A string of \d+ words") as error:
+            function(fragment)
+        assert "Moos" not in str(error.value) + describe(fragment)
+
+
 def test_one_string_and_a_list_of_one_are_the_same(tmp_path):
     first, second = (save(tmp_path / name, '{"text": "Gut"}') for name in ("a.jsonl", "b.jsonl"))
     for data in (first, str(first), TEXTS[0]):
@@ -118,8 +146,9 @@ def test_one_string_and_a_list_of_one_are_the_same(tmp_path):
         assert source_name(data) == source_name([data])
     assert [document.id for document in read([first, second])] == ["a.jsonl:1", "b.jsonl:1"]
     assert input_paths([first, pd.DataFrame(RECORDS)], TEXTS, None) == [first]
-    with pytest.raises(GeistmedError, match="either paths or texts"):
-        read([str(first), TEXTS[0]])
+    for path in (str(first), "trian.jsonl"):
+        with pytest.raises(GeistmedError, match="either paths or texts"):
+            read([path, TEXTS[0]])
 
 
 def test_no_text_becomes_a_name_and_a_generator_is_read_again():

@@ -4,8 +4,11 @@ import json
 import lzma
 import os
 import socket
+import subprocess
+import sys
 import tracemalloc
 
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -180,7 +183,7 @@ def test_a_sources_name_holds_no_path(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", b"\x89PNG\0\0\0\0\x81", "is no text file. Export"),
+        ("a.txt", b"\x89PNG\0\0\0\0\x81", "this is no text.* Export"),
         ("IM0001", bytes(128) + b"DICM\x02\0\0\0UL\x04\0\x81", "is a DICOM file.* PACS"),
         ("1.2.276", b"II*\n".ljust(128, b"\x01") + b"DICM\x02\0\0\0UL", "is a DICOM file"),
         ("a.dcm", b"\x08\0\x05\0", "PACS"),
@@ -228,6 +231,73 @@ def test_mixed_encodings_are_named(tmp_path, caplog):
 def test_a_character_at_the_edge_of_the_first_look(tmp_path, monkeypatch, encoding, size):
     monkeypatch.setattr(files, "HEAD_BYTES", size)
     assert read(save(tmp_path / "a.txt", "😀ü€ " * 30, encoding))[0].text == "😀ü€ " * 30
+
+
+COUNT_OPENS = """
+import collections, json, os, sys
+
+sys.modules.update(dict.fromkeys(sys.argv[1].split()))  # as if these were not installed
+opens = collections.Counter()
+sys.addaudithook(lambda event, arguments: event == "open" and opens.update([str(arguments[0])]))
+
+import geistmed
+
+for file in sys.argv[2:]:
+    try:
+        result = [len(list(geistmed.read_documents(file))), opens[file]]
+    except geistmed.GeistmedError as error:
+        result = str(error)
+    print(json.dumps(result))
+"""
+
+
+def read_in_a_new_process(files, without=""):
+    """Return for each file its number of documents and of openings, or else its error."""
+    command = [sys.executable, "-c", COUNT_OPENS, without, *map(str, files)]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_one_pass_opens_a_file_once(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["text", "label"])
+    for name in ("a.csv", "a.csv.gz", "a.csv.zip"):
+        frame.to_csv(tmp_path / name, index=False)
+    frame.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    frame.to_parquet(tmp_path / "a.parquet")
+    save(tmp_path / "a.tsv", table(ROWS, "\t"), "utf-16")
+    save(tmp_path / "a.conll", "In O\nKöln B-LOC\n\n" * len(ROWS))
+    letters = [save(tmp_path / "a.txt", LETTER), save(tmp_path / "b.txt", "Gut.\n" * 500_000)]
+    tables = sorted(set(tmp_path.iterdir()) - set(letters))
+    assert read_in_a_new_process(letters + tables) == [[1, 1]] * 2 + [[len(ROWS), 1]] * 8
+
+
+def test_plain_files_need_no_heavy_library_and_others_name_their_extra(tmp_path):
+    without = """
+        cassis clevercsv conllu datasets docx faker huggingface_hub lxml numpy openpyxl pandas
+        pyarrow pypdfium2 scipy torch
+    """
+    files = {
+        "a.txt": LETTER + "Hb\t12,1\tg/dl",
+        "b.txt": "Kein Fieber, kein Husten; 0,4 mg.",
+        "a.jsonl": '{"text": "Gut"}',
+        "a.csv": "text;label\nGut, sehr gut;A",
+        "a.parquet": "PAR1",
+        "a.conllu": "",
+    }
+    paths = [save(tmp_path / name, content) for name, content in files.items()]
+    *plain, parquet, conllu, hub = read_in_a_new_process([*paths, "hf:klinik/briefe"], without)
+    assert plain == [[1, 1]] * 4
+    assert ".[datasets]" in parquet
+    assert ".[annotation]" in conllu
+    assert ".[datasets]" in hub
+
+
+def test_two_passes_over_one_file_may_take_turns(tmp_path):
+    texts = [f"Befund {number}" for number in range(30_000)]
+    file = save(tmp_path / "a.txt", "\n".join(texts))
+    passes = zip(read_corpus(file), read_corpus(file), strict=True)
+    assert [(first.text, second.text) for first, second in passes] == [(x, x) for x in texts]
 
 
 def write_corpus(file, count):

@@ -23,13 +23,13 @@ _AFTER_BREAK = r"(?<=[;\t\r\n])"
 
 
 def escape_formulas(cell: str) -> str:
-    """Puts an apostrophe wherever a spreadsheet would begin a formula in the cell."""
+    """Put an apostrophe wherever a spreadsheet would begin a formula in the cell."""
     cell = re.sub(rf"\A{_FORMULA}", "'", cell)
     return re.sub(_AFTER_BREAK + _LATER_FORMULA, "'", cell)
 
 
 def unescape_formulas(cell: str) -> str:
-    """Undoes the two steps of `escape_formulas`, the last first, since one hides the other."""
+    """Undo the two steps of `escape_formulas`, the last first, since one hides the other."""
     if "'" not in cell:
         return cell
     cell = re.sub(f"{_AFTER_BREAK}'{_LATER_FORMULA}", "", cell)

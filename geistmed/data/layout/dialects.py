@@ -4,17 +4,14 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from geistmed.data.formats import ReadSettings
 from geistmed.data.layout.columns import fold, is_header
-from geistmed.errors import GeistmedError
 
 SEPARATORS = "\t;|,"
-ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
 JUDGED_CHARACTERS = 100_000
 MAX_TITLE_ROWS = 20
 MAX_CELL_CHARACTERS = 50_000_000
@@ -65,23 +62,27 @@ class Table:
     fit: float  # the share of rows that have the usual width
     spaced: float  # the share of separators with a space after them, as prose has
 
+    @property
+    def is_likely(self) -> bool:
+        """Whether this is a table, and not sentences that happen to have a comma each."""
+        has_names = any(map(_holds_names, zip(*self.rows, strict=True)))
+        return self.has_header or (self.fit > 0.7 and (self.spaced < 0.5 or has_names))
 
-def _find_header(text: str, separators: str, text_column: str | None) -> tuple[int, str] | None:
-    """Return where a header of known names starts, and the separator that it shows."""
 
-    def is_known(row: Row) -> bool:
-        if text_column and not text_column.isdecimal() and fold(text_column) in map(fold, row):
-            return True
-        return is_header(row)
+def _holds_names(column: tuple[str, ...]) -> bool:
+    """Say whether a column holds single words, or short phrases that repeat."""
+    most_words = max(len(cell.split()) for cell in column)
+    return most_words < 2 or (most_words < 5 and len(set(column)) < 0.8 * len(column))
 
+
+def find_header(text: str, separators: str, name: str | None = None) -> tuple[int, str] | None:
+    """Return where a header with a usual name or this one starts, and its separator."""
+    wanted = fold(name) if name and not name.isdecimal() else None
     for line in islice(re.finditer(r"[^\r\n]+", text), MAX_TITLE_ROWS):
-        widths = {}
-        for separator in separators:
+        for separator in sorted(separators, key=line[0].count, reverse=True):
             row = [cell.strip(" \"'") for cell in line[0].split(separator)]
-            if len(row) > 1 and is_known(row):
-                widths[separator] = len(row)
-        if widths:
-            return line.start(), max(widths, key=widths.__getitem__)
+            if len(row) > 1 and (is_header(row) or wanted in map(fold, row)):
+                return line.start(), separator
     return None
 
 
@@ -131,7 +132,7 @@ def find_table(
     if is_header([first_line.strip('"')]):
         return None
     title = ""
-    if header := _find_header(text, separators, text_column):
+    if header := find_header(text, separators, text_column):
         start, separators = header
         title, text = text[:start], text[start:]
     if not (separators := "".join(separator for separator in separators if separator in text)):
@@ -153,28 +154,3 @@ def find_table(
         dialect = replace(dialect, quote=dialect.quote or '"', padded=True)
     has_title = bool(title.strip() or title_rows) or len(rows[0]) != width
     return Table(dialect, fitting, bool(header), has_title, len(fitting) / len(rows), spaced)
-
-
-def _holds_names(column: Sequence[str]) -> bool:
-    """Say whether a column holds single words, or short phrases that repeat."""
-    most_words = max(len(cell.split()) for cell in column)
-    return most_words < 2 or (most_words < 5 and len(set(column)) < 0.8 * len(column))
-
-
-def is_table(table: Table) -> bool:
-    """Tell a table from sentences that happen to have a comma each."""
-    has_names = any(map(_holds_names, zip(*table.rows, strict=True)))
-    return table.has_header or (table.fit > 0.7 and (table.spaced < 0.5 or has_names))
-
-
-def find_dialect(text: str, settings: ReadSettings) -> Dialect:
-    """Return the dialect of a file that is read as a table, even if it has only one column."""
-    given = settings.delimiter
-    separator = {"tab": "\t", "\\t": "\t", "none": ONE_COLUMN}.get((given or "").lower(), given)
-    if separator is not None and len(separator) != 1:
-        raise GeistmedError(f"--delimiter takes one character, tab or none, and not '{given}'.")
-    table = find_table(text, separator or SEPARATORS, settings.text_column)
-    if table and (separator or is_table(table)):
-        return table.dialect
-    separator = separator or ONE_COLUMN
-    return Dialect(separator, find_quote(text[:JUDGED_CHARACTERS], separator))

@@ -1,4 +1,4 @@
-"""Turns records of JSON, Parquet or a table into documents."""
+"""Documents from the records of JSON, Parquet or a table."""
 
 import json
 import logging
@@ -36,13 +36,13 @@ class Record(NamedTuple):
     columns: Columns
 
     def get(self, role: str) -> Any:
-        """Returns the cell that has this role, or None if no column has it."""
+        """Return the cell that has this role, or None if no column has it."""
         place = getattr(self.columns, role)
         return None if place is None else self.cells[place]
 
 
 def peek(items: Iterator[Item], size: Callable[[Item], int]) -> tuple[list[Item], Iterator[Item]]:
-    """Returns a sample of the first items, and the rest.
+    """Return a sample of the first items, and the rest.
 
     A fault that the file has within the sample is raised only after the items before it.
     """
@@ -78,7 +78,7 @@ def _tokens(record: Record) -> list[str]:
 
 
 def _items(cell: Any) -> Any:
-    """Returns the list in a cell. `datasets` stores a list of objects as an object of lists."""
+    """Return the list in a cell. `datasets` stores a list of objects as an object of lists."""
     items = [] if cell == "" else as_structure(cell)
     if isinstance(items, Mapping) and all(isinstance(values, list) for values in items.values()):
         rows = zip(*items.values(), strict=False)
@@ -108,7 +108,7 @@ def _entities(record: Record, text: str) -> tuple[Entity, ...] | None:
 
 
 def _flagged_labels(record: Record) -> tuple[str, ...]:
-    """Returns the labels whose own columns hold a 1 or an x."""
+    """Return the labels whose own columns hold a 1 or an x."""
     names = record.columns.names
     cells = {names[place]: as_string(record.cells[place]) for place in record.columns.flags}
     for name, cell in cells.items():
@@ -118,7 +118,7 @@ def _flagged_labels(record: Record) -> tuple[str, ...]:
 
 
 def _field_value(field: str, record: Record, text: str, style: LabelStyle) -> Any:
-    """Reads a document's `entities`, `label` or `labels`."""
+    """Read a document's `entities`, `label` or `labels`."""
     if field == "entities":
         return _entities(record, text)
     if record.columns.flags:
@@ -129,7 +129,7 @@ def _field_value(field: str, record: Record, text: str, style: LabelStyle) -> An
 
 
 def _fields_by_shape(record: Record, text: str, style: LabelStyle) -> dict[str, Any]:
-    """Reads whatever labels the record has, where no task says which to expect."""
+    """Read whatever labels the record has, where no task says which to expect."""
     columns, fields = record.columns, ["entities"]
     if not style.several and listed_items(record.get("label"), False) is None:
         fields.append("label")
@@ -151,7 +151,7 @@ def _fields_by_shape(record: Record, text: str, style: LabelStyle) -> dict[str, 
 
 
 def _mapping_of(cell: Any, value_type: Any) -> dict[str, Any] | None:
-    """Returns the object in a cell, if all its values have that type."""
+    """Return the object in a cell, if all its values have that type."""
     mapping = as_structure(cell)
     if not isinstance(mapping, Mapping):
         return None
@@ -209,7 +209,7 @@ def _document(record: Record, field: str | None, style: LabelStyle) -> Document:
 
 
 def _label_style(sample: Sequence[Record], field: str | None, settings: ReadSettings) -> LabelStyle:
-    """Finds out from the first records how a cell lists its labels."""
+    """Find out from the first records how a cell lists its labels."""
     cells = [record.get(field or "labels") for record in sample if field != "entities"]
     try:
         style = LabelStyle.of(cells, field == "labels", settings.label_separator)
@@ -231,7 +231,7 @@ def _label_style(sample: Sequence[Record], field: str | None, settings: ReadSett
 def to_documents(
     records: Iterable[Record | GeistmedError], settings: ReadSettings, annotation: Annotation | None
 ) -> Iterator[Read]:
-    """Yields a document for each record, or the error that says why it is none."""
+    """Yield a document for each record, or the error that says why it is none."""
 
     def size(record: Record | GeistmedError) -> int:
         return len(str(record.cells)) if isinstance(record, Record) else 0
@@ -253,7 +253,7 @@ def to_documents(
 def record_columns(
     record: Mapping[str, Any], settings: ReadSettings, annotation: Annotation | None, where: str
 ) -> Columns:
-    """Returns the roles of a record's keys. These have names, so nothing is guessed."""
+    """Return the roles of a record's keys. These have names, so nothing is guessed."""
     names, field = list(record), wanted_field(annotation)
     columns = named_columns(names, settings, annotation, where)
     if columns.text is None and columns.tokens is None:
@@ -275,7 +275,7 @@ def record_columns(
 def read_records(
     records: Iterable[tuple[str, Any]], settings: ReadSettings, annotation: Annotation | None
 ) -> Iterator[Read]:
-    """Reads pairs of a place in the file and the object or error there. The keys may vary."""
+    """Read pairs of a place in the file and the object or error there. The keys may vary."""
 
     def with_columns() -> Iterator[Record | GeistmedError]:
         @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.layout.records import read_records
 from geistmed.data.locations import HUB_PREFIX, HubSource
 from geistmed.data.streams import open_bytes
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, require_extra
 
 BATCH_ROWS = 64
 BUFFER_BYTES = 2**20
@@ -105,6 +105,7 @@ def _read(
     settings: ReadSettings,
     annotation: Annotation | None,
 ) -> Iterator[Read]:
+    require_extra("datasets", "pyarrow")
     from pyarrow import ArrowException
 
     with open_bytes(file) as stream:

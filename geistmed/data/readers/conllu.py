@@ -9,7 +9,7 @@ from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
 from geistmed.data.spans import TAG, check_tag, tagged_entities, token_spans
 from geistmed.data.streams import head, open_text, suffix_of
-from geistmed.errors import GeistmedError
+from geistmed.errors import GeistmedError, require_extra
 
 OWN_SUFFIXES = (".conllu", ".conllup")
 _FIRST_WORD = re.compile(r"^1\t(?:[^\t\n]+\t){5}(?:\d+|_)(?:\t[^\t\n]+){3}$", re.MULTILINE)
@@ -53,6 +53,7 @@ def _document(sentence: Any, key: str | None, is_tagged: bool, origin: str) -> D
 
 
 def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+    require_extra("annotation", "conllu")
     from conllu import parse_incr
     from conllu.exceptions import ParseException
     from conllu.parser import DEFAULT_FIELDS

@@ -12,15 +12,14 @@ from geistmed.data.layout.cells import unescape_formulas
 from geistmed.data.layout.columns import NAMES, fold
 from geistmed.data.layout.dialects import (
     JUDGED_CHARACTERS,
+    SEPARATORS,
     Dialect,
     Table,
-    find_dialect,
+    find_header,
     find_quote,
     find_table,
-    is_table,
 )
-from geistmed.data.layout.guessing import column_samples
-from geistmed.data.layout.tables import read_table
+from geistmed.data.layout.tables import filled_columns, read_table
 from geistmed.data.streams import BOM, head, open_text, suffix_of
 from geistmed.data.writers import delimited as writing
 from geistmed.errors import GeistmedError
@@ -29,19 +28,25 @@ log = logging.getLogger(__name__)
 
 OWN_SUFFIXES = (".csv", ".tsv", ".tab")
 
-_SEPARATED = re.compile(r"[\t;|,]\S")
-_HEADER_WORD = re.compile(r"\b(text|premise|sentence1?|satz|labels?)\b", re.IGNORECASE)
+_SEPARATED = re.compile(rf"[{SEPARATORS}]\S")
+_ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
 
 
 def _dialect(file: Path, settings: ReadSettings) -> Dialect:
-    top = head(file)
-    dialect = find_dialect(top, settings)
-    if dialect.quote or '"' in top[:JUDGED_CHARACTERS]:
-        return dialect
+    """Return the dialect of a file that is read as a table, even if it has only one column."""
+    given, top = settings.delimiter, head(file)[:JUDGED_CHARACTERS]
+    separator = {"tab": "\t", "\\t": "\t", "none": _ONE_COLUMN}.get((given or "").lower(), given)
+    if separator is not None and len(separator) != 1:
+        raise GeistmedError(f"--delimiter takes one character, tab or none, and not '{given}'.")
+    table = find_table(top, separator or SEPARATORS, settings.text_column)
+    if not table or not (separator or table.is_likely):
+        return Dialect(separator := separator or _ONE_COLUMN, find_quote(top, separator))
+    if table.dialect.quote or '"' in top:
+        return table.dialect
     # Some writers quote between tabs and some do not, and the top has not shown which.
     with open_text(file, newline="") as stream:
         later = next((line for line in stream if '"' in line), "") + stream.read(JUDGED_CHARACTERS)
-    return replace(dialect, quote=find_quote(later[:JUDGED_CHARACTERS], dialect.separator))
+    return replace(table.dialect, quote=find_quote(later, table.dialect.separator))
 
 
 def read_rows(file: Path, settings: ReadSettings) -> Iterator[tuple[int, list[str]]]:
@@ -66,11 +71,10 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
 
 
 def _may_be_table(text: str) -> bool:
-    """Take a quick look, which spares a folder of letters the trial of every dialect."""
-    if _HEADER_WORD.search(text[:1000]):
-        return True
-    lines = [line for line in re.split(r"[\r\n]+", text[:JUDGED_CHARACTERS]) if line.strip()]
-    return sum(bool(_SEPARATED.search(line)) for line in lines) > 0.8 * len(lines) - 2
+    """Take a quick look, which spares a letter the import and the work of CleverCSV."""
+    lines = [line for line in text[:JUDGED_CHARACTERS].splitlines() if line.strip()]
+    separated = sum(bool(_SEPARATED.search(line)) for line in lines)
+    return separated > max(0.6 * len(lines), 1) or bool(find_header(text, SEPARATORS))
 
 
 def _holds_only_documents(table: Table) -> bool:
@@ -85,24 +89,23 @@ def _holds_only_documents(table: Table) -> bool:
         return False
     if has_text and names[0] in NAMES["text"]:
         return True
-    columns = column_samples([""] * len(table.rows[0]), table.rows[table.has_header :])
+    columns = filled_columns([""] * len(table.rows[0]), table.rows[table.has_header :])
     texts = [column for column in columns if column.is_prose]
     labels = [column for column in columns if column.words < 3 and column.variety < 0.7]
-    ids = [column for column in columns if column.place == 0 and column.is_key]
-    if not texts or any(column not in texts + labels + ids for column in columns):
+    if not texts or not all(column in texts + labels or column.is_id for column in columns):
         return False
     return table.has_header or (table.spaced < 0.1 and 0 < len(labels) <= 2)
 
 
 def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
-    """A text file is a table only beyond doubt: a letter with lab values in it must stay whole."""
+    """Take a text file for a table only beyond doubt: a letter with lab values stays whole."""
     if suffix_of(file) in OWN_SUFFIXES or settings.delimiter or settings.header is not None:
         return True
     top = head(file)
     is_expected = wanted_field(annotation) is not None or settings.text_column is not None
     if not is_expected and not _may_be_table(top):
         return False
-    if not (table := find_table(top)) or not is_table(table):
+    if not (table := find_table(top)) or not table.is_likely:
         return False
     if is_expected:
         return table.has_header or table.fit > 0.9
