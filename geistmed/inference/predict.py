@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,8 @@ from geistmed.outputs import PathLike
 log = logging.getLogger(__name__)
 
 PASSED_ON = ("id", "text", "text_pair", "meta")  # to a prediction, unless a plugin changes them
+
+Predicted = tuple[Document, int]  # a prediction, and the tokens that `truncate` left unread for it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,8 +156,8 @@ class Predictions:
     def stream(self, journal: Journal | None = None) -> Iterator[Document]:
         """Yield the predictions in order. The `journal` saves them, and supplies earlier ones."""
         journal = journal or Journal(None, resume=False, options={})
-        results = journal.results(self._documents, self._compute)
-        predictions = (self._restore(document, result) for document, result in results)
+        results = journal.results(self._documents, self._compute, _to_json, _from_json)
+        predictions = (self._finish(*predicted) for _, predicted in results)
         counted = progress.track(predictions, "Predicting", self._total, journal.saved_documents)
         yield from self._documents.passing(counted, self._check_output)
         for message in self.skipped:
@@ -175,22 +176,20 @@ class Predictions:
         if self._output:
             self._output.writer.check(document)
 
-    def _compute(self, documents: Iterator[Document]) -> Iterator[dict[str, Any]]:
+    def _compute(self, documents: Iterator[Document]) -> Iterator[Predicted]:
         settings, cut_before = self._settings, 0
         if self.cut_tokens:  # The predictor reports only what it cuts itself.
             log.warning(
                 "Truncation cut %s before the interruption.", count_of(self.cut_tokens, "token")
             )
         predictor = settings.load(settings.model, keep_spans=settings.keep_spans, top=settings.top)
-        documents, inputs = tee(documents)
-        for prediction, document in zip(predictor.stream(documents), inputs, strict=True):
-            cut_tokens = predictor.cut_tokens - cut_before
-            yield _without_input(prediction, document) | {"cut_tokens": cut_tokens}
+        for prediction in predictor.stream(documents):
+            yield prediction, predictor.cut_tokens - cut_before
             cut_before = predictor.cut_tokens
 
-    def _restore(self, document: Document, result: dict[str, Any]) -> Document:
-        self.cut_tokens += result["cut_tokens"]
-        return apply_threshold(_with_input(result, document), self._settings.threshold)
+    def _finish(self, prediction: Document, cut_tokens: int) -> Document:
+        self.cut_tokens += cut_tokens
+        return apply_threshold(prediction, self._settings.threshold)
 
 
 def check_threshold(threshold: float | None) -> None:
@@ -225,9 +224,10 @@ def apply_threshold(prediction: Document, threshold: float | None) -> Document:
     )
 
 
-def _without_input(prediction: Document, document: Document) -> dict[str, Any]:
+def _to_json(predicted: Predicted, document: Document) -> dict[str, Any]:
     """Reduce a prediction to what a journal stores, which is nothing of the input."""
-    result = prediction.to_dict()
+    prediction, cut_tokens = predicted
+    result = prediction.to_dict() | {"cut_tokens": cut_tokens}
     for name in PASSED_ON:
         if getattr(prediction, name) == getattr(document, name):
             result.pop(name, None)
@@ -236,9 +236,9 @@ def _without_input(prediction: Document, document: Document) -> dict[str, Any]:
     return result
 
 
-def _with_input(result: dict[str, Any], document: Document) -> Document:
-    """Rebuild the prediction for `document` from what `_without_input` has left."""
-    return replace(
+def _from_json(result: dict[str, Any], document: Document) -> Predicted:
+    """Rebuild the prediction for `document` from what a journal has stored."""
+    prediction = replace(
         document,
         **{name: result[name] for name in PASSED_ON if name in result},
         entities=tuple(map(_entity, result["entities"])) if "entities" in result else None,
@@ -248,6 +248,7 @@ def _with_input(result: dict[str, Any], document: Document) -> Document:
         scores=result.get("scores"),
         evidence=result.get("evidence", {}),
     )
+    return prediction, result["cut_tokens"]
 
 
 def _entity(stored: dict[str, Any]) -> Entity:

@@ -1,11 +1,11 @@
 """A fine-tuned model, ready to predict. Only the back end that runs it imports torch."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar, overload
+from types import ModuleType
+from typing import Any, overload
 
 from geistmed import plugins
 from geistmed.data.document import Document, Entity
@@ -17,6 +17,7 @@ from geistmed.hub.locate import locate
 from geistmed.hub.page import sees_the_page
 from geistmed.hub.parts import NO_NETWORK, Located
 from geistmed.inference.backend import Backend, BackendOptions, without_network
+from geistmed.inference.passes import Logits
 from geistmed.outputs import PathLike
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
 from geistmed.tasks.span_outputs import POSSIBLE
@@ -24,8 +25,6 @@ from geistmed.tasks.tags import words_between
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
-
-Decoded = TypeVar("Decoded")
 
 
 def task_of(located: Located) -> tuple[Task, Any]:
@@ -38,15 +37,7 @@ def task_of(located: Located) -> tuple[Task, Any]:
             raise GeistmedError(f"{located.name} is an encoder alone. Export a fine-tuned model.")
         task = plugins.load("tasks", config.finetuning_task)
         return task.without_network() if config.runtime["kind"] == NO_NETWORK else task, config
-    try:
-        from geistmed.hub.models import load_config
-        from geistmed.inference.torch_backend import find_task
-    except ModuleNotFoundError as error:
-        raise GeistmedError(
-            f"{located.name} needs {error.name}. Install that, or use the model's ONNX export."
-        ) from error
-    config = load_config(located)
-    return find_task(config, located.name), config
+    return _torch_backend(located).task_and_config(located)
 
 
 def _open_backend(located: Located, config: Any, task: Task, options: BackendOptions) -> Backend:
@@ -59,9 +50,17 @@ def _open_backend(located: Located, config: Any, task: Task, options: BackendOpt
             return onnx_backend.open_export(located, config, options)
         if options.allow_plain_cpu:
             return onnx_backend.open_ready(located, config, task, options)
-    from geistmed.inference import torch_backend
+    return _torch_backend(located).open_backend(located, task, options)
 
-    return torch_backend.open_backend(located, task, options)
+
+def _torch_backend(located: Located) -> ModuleType:
+    try:
+        from geistmed.inference import torch_backend
+    except ModuleNotFoundError as error:
+        raise GeistmedError(
+            f"{located.name} needs {error.name}. Install that, or use the model's ONNX export."
+        ) from error
+    return torch_backend
 
 
 def check_options(
@@ -85,16 +84,19 @@ def check_options(
 class Predictor:
     """A fine-tuned model, loaded once, that predicts texts in memory.
 
+    By default, a ready model runs in ONNX Runtime, which starts at once. It hands large inputs to
+    torch where a GPU or bf16 makes that faster.
+
     Args:
         model: A model's folder, Hub id or ready name. It may be an ONNX export or a baseline.
         device: "auto", "cpu", "cuda" or "mps".
         precision: "auto", "fp32" or "bf16".
         max_length: The tokens in one window, by default as in the model's training. A longer text
             is read in overlapping windows.
-        truncate: Reads only the first window of each text.
-        keep_spans: Gives each document's own spans their attributes, and finds no new ones.
-        top: Gives the likeliest so many labels in their order, whatever their scores.
-        min_probability: Has a tagger mark every word that is at least so likely to be in an entity.
+        truncate: Read only the first window of each text.
+        keep_spans: Give each document's own spans their attributes, and find no new ones.
+        top: Give the likeliest so many labels in their order, whatever their scores.
+        min_probability: Have a tagger mark each word that is at least so likely to be in an entity.
 
     Example:
         >>> predictor = Predictor("tagger")
@@ -169,42 +171,44 @@ class Predictor:
         """
         rows = [documents] if isinstance(documents, str) else documents
         given = as_documents(rows, ReadSettings(text_column=text_column))
-        decode = partial(self._task.decode, **self._decode_options)
-        return self._predict(map(self._without_labels, given), decode)
+        return (
+            self._task.decode(encoded, logits, self._config, **self._decode_options)
+            for encoded, logits in self._outputs(map(self._without_labels, given))
+        )
 
     def for_scoring(self, gold: Iterable[Document]) -> Iterator[Document]:
         """Yield predictions for labelled documents, in the form that the task's scores take."""
-        return self._predict(gold, self._task.decode_for_scoring)
+        for encoded, logits in self._outputs(gold):
+            yield self._task.decode_for_scoring(encoded, logits, self._config)
 
     def with_unsure_spans(self, documents: Iterable[Document]) -> Iterator[Document]:
         """Yield predictions that also hold the spans below a span model's own threshold."""
-        config = copy(self._config)
-        config.min_span_score = POSSIBLE
-        return self._predict(
-            documents, lambda encoded, logits, _: self._task.decode(encoded, logits, config)
-        )
+        return (found for found, _ in self.with_doubts(documents, min_span_score=POSSIBLE))
 
     def with_doubts(
-        self, documents: Iterable[Document], share: float
+        self, documents: Iterable[Document], share: float = 1, min_span_score: float | None = None
     ) -> Iterator[tuple[Document, list[Entity]]]:
-        """Yield each prediction with the words that reach only a share of `min_probability`."""
+        """Yield predictions with what falls short of the threshold, for callers that know more.
 
-        def decode(encoded: Encoded, logits: Any, config: Any) -> tuple[Document, list[Entity]]:
+        Beside a tagger's prediction stand the words that reach only a `share` of `min_probability`.
+        A span model's prediction itself holds every span from `min_span_score`, with its relations.
+        """
+        config, threshold = copy(self._config), self._decode_options.get("min_probability")
+        if min_span_score is not None:
+            config.min_span_score = min_span_score
+        for encoded, logits in self._outputs(documents):
             document = self._task.decode(encoded, logits, config, **self._decode_options)
-            if not (threshold := self._decode_options.get("min_probability")):
-                return document, []
-            return document, words_between(encoded, logits, config, share * threshold, threshold)
+            if threshold:
+                yield document, words_between(encoded, logits, config, share * threshold, threshold)
+            else:
+                yield document, []
 
-        return self._predict(documents, decode)
-
-    def _predict(
-        self, documents: Iterable[Document], decode: Callable[..., Decoded]
-    ) -> Iterator[Decoded]:
+    def _outputs(self, documents: Iterable[Document]) -> Iterator[Logits]:
         cuts = Cuts("input")
         for encoded, logits in self._backend.compute(map(self._encode, documents)):
             cuts.add(encoded)
             self._cut_tokens += encoded.cut
-            yield decode(encoded, logits, self._config)
+            yield encoded, logits
         if cuts.tokens:
             log.warning("%s", cuts.describe())
 

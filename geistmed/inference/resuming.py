@@ -1,4 +1,4 @@
-"""Resuming a long run over documents, which `predict` and `corpus anonymize` share.
+"""Resuming a long run over documents, which `predict`, `anonymize` and `extract` share.
 
 A journal beside the output keeps the costly result of each finished document, such as its spans,
 and no text. A resumed run reads the data again, takes those results from the journal, computes
@@ -37,6 +37,11 @@ MODEL_ENDINGS = (".json", ".safetensors", ".bin", ".txt", ".model", ".onnx")
 CARD_ENDINGS = (".md", ".png")
 
 Compute = Callable[[Iterator[Document]], Iterable[Any]]
+Recode = Callable[[Any, Document], Any]  # turns a document's result into its JSON value, or back
+
+
+def _unchanged(result: Any, document: Document) -> Any:
+    return result
 
 
 class Journal:
@@ -80,16 +85,22 @@ class Journal:
                 log.warning("%s", GeistmedError(notice))  # In Python, it names the argument.
 
     def results(
-        self, documents: Iterable[Document], compute: Compute
+        self,
+        documents: Iterable[Document],
+        compute: Compute,
+        to_json: Recode = _unchanged,
+        from_json: Recode = _unchanged,
     ) -> Iterator[tuple[Document, Any]]:
         """Yield each document with its result, which is the saved one where there is one.
 
-        `compute` is called once, with the documents that remain, and yields one JSON value for
-        each, in order. It may read ahead to form batches.
+        `compute` is called once, with the documents that remain, and yields one result for each,
+        in order. It may read ahead to form batches. `to_json` serves only for saving a result, and
+        `from_json` only for reading a saved one.
         """
         remaining = iter(documents)
-        yield from self._saved_results(remaining)
-        yield from self._new_results(remaining, compute)
+        for document, saved in self._saved_results(remaining):
+            yield document, from_json(saved, document)
+        yield from self._new_results(remaining, compute, to_json)
 
     def _open(self, file: Path, resume: bool) -> None:
         records = _records(file)
@@ -128,6 +139,7 @@ class Journal:
         )
 
     def _saved_results(self, documents: Iterator[Document]) -> Iterator[tuple[Document, Any]]:
+        """Compare the very documents that get the results: a file may change between readings."""
         if not (self._file and self.saved_documents):
             return
         done = 0
@@ -143,7 +155,7 @@ class Journal:
             done += count
 
     def _new_results(
-        self, documents: Iterator[Document], compute: Compute
+        self, documents: Iterator[Document], compute: Compute, to_json: Recode
     ) -> Iterator[tuple[Document, Any]]:
         waiting = deque[Document]()  # read by `compute`, but without a result so far
         has_ended = False
@@ -157,25 +169,26 @@ class Journal:
 
         inputs, results, started = [], [], time.monotonic()
         for result in compute(watched()):
-            document, as_json = waiting.popleft(), json.dumps(result)
-            yield document, json.loads(as_json)  # the very value that a resumed run would get
+            document = waiting.popleft()
+            yield document, result
+            if self._file is None:
+                continue
             inputs.append(_input_of(document))
-            results.append(result)
+            results.append(to_json(result, document))
             # A score's last digits depend on the other rows of its batch. A block therefore ends
             # only between batches, where a resumed run forms the same ones as an unbroken run.
             is_between_batches = not waiting and not has_ended
             seconds = time.monotonic() - started
             if is_between_batches and seconds >= SECONDS_BETWEEN_SAVES:
-                self._save({"documents": _digest(inputs), "seconds": seconds, "results": results})
+                block = {"documents": _digest(inputs), "seconds": seconds, "results": results}
+                self._save(self._file, block)
                 inputs, results, started = [], [], time.monotonic()
 
-    def _save(self, block: dict[str, Any]) -> None:
-        if self._file is None:
-            return
+    def _save(self, file: Path, block: dict[str, Any]) -> None:
         header = {"format_version": FORMAT_VERSION, "options": self._options}
         records = [block] if self._saved_bytes else [header, block]
         lines = "".join(json.dumps(record) + "\n" for record in records).encode()
-        with writing(self._file), open(self._file, "ab", opener=open_private) as stream:
+        with writing(file), open(file, "ab", opener=open_private) as stream:
             stream.truncate(self._saved_bytes)  # A kill may have left part of a line.
             stream.write(lines)
             stream.flush()

@@ -32,6 +32,11 @@ def find_task(config: Any, name: str) -> Task:
     return task
 
 
+def task_and_config(located: Located) -> tuple[Task, Any]:
+    config = load_config(located)
+    return find_task(config, located.name), config
+
+
 def open_backend(located: Located, task: Task, options: BackendOptions) -> Backend:
     """Load a model's weights onto the device, in the fastest precision that is allowed."""
     hardware = Hardware.choose(options.device, options.precision)

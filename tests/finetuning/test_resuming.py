@@ -12,7 +12,7 @@ import pytest
 from geistmed.data.document import Document
 from geistmed.data.writers import jsonl
 from geistmed.errors import GeistmedError
-from geistmed.inference import passes, resuming
+from geistmed.inference import passes, predict, resuming
 from geistmed.inference.predictor import Predictor
 from geistmed.inference.resuming import Journal
 from tests import tiny
@@ -79,6 +79,24 @@ def test_a_resumed_run_writes_the_same_bytes(cli, learned, interrupt, task, opti
     assert interrupt(*command, "out", "--resume", after=30).json == unbroken | {"out": "out"}
     assert content(Path("out")) == content(Path("unbroken"))
     assert not list(Path().rglob(".*"))
+
+
+def test_the_data_is_read_twice_and_only_saved_predictions_are_rebuilt(
+    cli, learned, interrupt, monkeypatch
+):
+    command, calls = (learned("ner").out, "data.jsonl", "--out", "out.jsonl", "--resume"), []
+    interrupt(*command)
+    saved = sum(len(json.loads(line)["results"]) for line in JOURNAL.read_bytes().splitlines()[1:])
+
+    def counted(function):
+        return lambda *given, **options: calls.append(function) or function(*given, **options)
+
+    read, rebuild = predict.read_documents, predict._from_json
+    monkeypatch.setattr(predict, "read_documents", counted(read))
+    monkeypatch.setattr(predict, "_from_json", counted(rebuild))
+    assert cli("predict", *command).code == 0
+    assert (calls.count(read), calls.count(rebuild)) == (2, saved)
+    assert 0 < saved < len(TEXTS)
 
 
 def test_what_stays_after_an_interruption_is_private_and_holds_no_text(learned, interrupt):
