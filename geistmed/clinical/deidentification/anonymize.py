@@ -3,40 +3,39 @@
 import logging
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
-from dataclasses import astuple, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
 
-from geistmed import progress
 from geistmed.claims import claim_file, claim_folder, claiming, is_empty
+from geistmed.clinical.corpus import Corpus
 from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
 from geistmed.clinical.deidentification.findings import Finding
-from geistmed.clinical.deidentification.review import LeakCounter, Leaks, Report
+from geistmed.clinical.deidentification.review import Gold, Leaks, Report
 from geistmed.clinical.deidentification.settings import AnonymizeSettings
 from geistmed.data.corpora import JSON_LINES
 from geistmed.data.detection import MARKUP
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation
 from geistmed.data.layout.columns import fold
-from geistmed.data.locations import describe, input_paths
+from geistmed.data.locations import input_paths
 from geistmed.data.readers import inception
-from geistmed.data.reading import ReadSettings, read_corpus, read_documents
+from geistmed.data.reading import read_corpus, read_documents
 from geistmed.data.writers.names import with_files
-from geistmed.errors import GeistmedError, listed
+from geistmed.errors import GeistmedError, listed, require_positive
 from geistmed.inference.evaluation.report.page import claim_report
 from geistmed.inference.resuming import Journal, model_digest
-from geistmed.inference.screening import ScreenedDocuments, Skip
+from geistmed.inference.screening import Skip
 from geistmed.outputs import staged_file, staged_folder
 from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
 
 log = logging.getLogger(__name__)
 
-SPANS = Annotation("entities")
 
 CONTEXT = 40  # characters on each side of a finding in the review list
 REVIEW_COLUMNS = (
@@ -79,33 +78,28 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
     Args:
         settings: The corpus, the outputs, and what to replace.
     """
+    require_positive(workers=settings.workers)
     files = ResultFiles(settings, _claim_key(settings))
     shared = {name: getattr(settings, name) for name in signature(Anonymizer).parameters}
-    anonymizer = Anonymizer(**shared)
-
-    def check(document: Document) -> None:
-        _refuse_markup(document, settings)
-        files.check(anonymizer.check(document))
-
-    documents = ScreenedDocuments(partial(_read, settings), check, settings.skip_bad)
+    anonymizer, replaced = Anonymizer(**shared), Counter[str]()
     with _discreet_readers():
-        gold = _Gold(settings)
-        total = _check_all(documents, settings, anonymizer, files)
-        replaced = Counter[str]()
-        detection = _detection_options(anonymizer, settings)
+        gold = Gold(settings)
+        corpus = _checked(settings, anonymizer, files)
+        detector, detection = anonymizer.detector, _detection_options(anonymizer, settings)
+        plan = corpus.plan(detector.model, settings.workers, settings.device)
+        detector.device = plan.device
         with (
             Journal(files.out, settings.resume, detection) as journal,
             closing(Report(files.report, settings)) if files.report else nullcontext() as report,
             files.opened() as write,
+            plan.start(anonymizer) as workers,
         ):
-            saved = journal.results(documents, partial(_detect_as_json, anonymizer))
+            saved = corpus.results("Anonymizing", workers, Anonymizer.detect_as_json, journal)
             detected = (
                 (document, [[_from_json(row, anonymizer) for row in rows] for rows in texts])
-                for document, texts in progress.track(
-                    saved, "Anonymizing", total, journal.saved_documents
-                )
+                for document, texts in saved
             )
-            for anonymized in anonymizer.rewrite(detected):
+            for anonymized in anonymizer.rewrite(detected, workers):
                 write(anonymized)
                 replaced.update(finding.label for text in anonymized.findings for finding in text)
                 gold.add(anonymized)
@@ -114,12 +108,9 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
             leaks = None if settings.gold is None else gold.finish(anonymizer)
             by_label = dict(replaced.most_common())
             if report:
-                skipped = len(documents.skipped)
-                report.write(anonymizer.detector, detection["model"], by_label, skipped, leaks)
-    for message in documents.skipped:
-        log.warning("Skipped: %s", message)
+                report.write(detector, detection["model"], by_label, len(corpus.skipped), leaks)
     return AnonymizeResult(
-        files.out, total, by_label, files.review, leaks, documents.skipped, files.columns
+        files.out, corpus.total, by_label, files.review, leaks, corpus.skipped, files.columns
     )
 
 
@@ -140,12 +131,13 @@ def _claim_key(settings: AnonymizeSettings) -> list[Path]:
 
 def _read(settings: AnonymizeSettings, skip: Skip) -> Iterator[Document]:
     if settings.use_spans:
-        return read_documents(settings.corpus, settings, SPANS, skip)
+        return read_documents(settings.corpus, settings, Annotation("entities"), skip)
     return read_corpus(settings.corpus, settings, alone=False, skip=skip)
 
 
-def _refuse_markup(document: Document, settings: AnonymizeSettings) -> None:
-    for name, sign in () if settings.format else MARKUP.items():
+def refuse_markup(document: Document) -> None:
+    """Raise an error for a text that is HTML, CDA or HL7."""
+    for name, sign in MARKUP.items():
         if re.match(sign, document.text[:20_000].lstrip(), re.DOTALL):
             raise GeistmedError(
                 f"{document.origin} is {name}, in which names can hide. Give its plain text, "
@@ -153,24 +145,21 @@ def _refuse_markup(document: Document, settings: AnonymizeSettings) -> None:
             )
 
 
-def _check_all(
-    documents: ScreenedDocuments,
-    settings: AnonymizeSettings,
-    anonymizer: Anonymizer,
-    files: "ResultFiles",
-) -> int:
-    """Read the corpus once before any long work, and return the number of its documents."""
-    total, knows_a_patient = 0, False
-    span_labels, columns = set[str](), set[str]()
-    for document in progress.track(documents, "Checking"):
-        total += 1
+def _checked(settings: AnonymizeSettings, anonymizer: Anonymizer, files: "ResultFiles") -> Corpus:
+    """Check each document, and that the options fit the corpus as a whole."""
+    knows_a_patient, span_labels, columns = False, set[str](), set[str]()
+
+    def check(document: Document) -> None:
+        nonlocal knows_a_patient
+        if not settings.format:
+            refuse_markup(document)
+        files.check(anonymizer.check(document))
         knows_a_patient |= anonymizer.has_known_row(document)
         columns.update(document.meta)
         if settings.use_spans:
             span_labels.update(entity.label for entity in document.entities or ())
-    if not total:
-        empty = f"There are no documents in {describe(settings.corpus)}."
-        raise GeistmedError(" ".join([empty, *documents.skipped[:1]]))
+
+    corpus = Corpus(settings.corpus, partial(_read, settings), check, settings.skip_bad)
     if settings.known is not None and not knows_a_patient:
         raise GeistmedError(
             "No patient of the corpus has a row in --known. Check that the column "
@@ -178,7 +167,7 @@ def _check_all(
         )
     anonymizer.check_leave(span_labels)
     files.check_columns(columns)
-    return total
+    return corpus
 
 
 def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> dict[str, Any]:
@@ -188,11 +177,6 @@ def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> d
     return {name: getattr(settings, name) for name in names} | {
         "model": model and model_digest(model)
     }
-
-
-def _detect_as_json(anonymizer: Anonymizer, documents: Iterator[Document]) -> Iterator[Any]:
-    for findings in anonymizer.detector.detect(documents):
-        yield [list(map(astuple, in_text)) for in_text in findings]
 
 
 def _from_json(row: list[Any], anonymizer: Anonymizer) -> Finding:
@@ -227,34 +211,6 @@ def _discreet_readers() -> Iterator[None]:
             "patients, so only `geistmed inspect` shows them.",
             len(hidden),
         )
-
-
-class _Gold:
-    """Measures a gold document as the corpus's copy of its text was treated, or else anew."""
-
-    def __init__(self, settings: AnonymizeSettings) -> None:
-        self._use_spans, self._counter = settings.use_spans, LeakCounter()
-        self._waiting: dict[str, list[tuple[int, Document]]] = defaultdict(list)
-        if settings.gold is not None:
-            is_corpus = set(input_paths(settings.gold)) <= set(input_paths(settings.corpus))
-            reading = settings if is_corpus else ReadSettings(group_column=settings.group_column)
-            for number, document in enumerate(read_documents(settings.gold, reading, SPANS), 1):
-                meta = dict(document.meta)
-                if settings.group_column:  # Without that column, it is a patient of its own.
-                    meta.setdefault(settings.group_column, f"gold document {number}")
-                self._waiting[document.text].append((number, replace(document, meta=meta)))
-
-    def add(self, anonymized: Anonymized) -> None:
-        for number, document in self._waiting.pop(anonymized.original.text, ()):
-            self._counter.add(number, document, anonymized.findings[0])
-
-    def finish(self, anonymizer: Anonymizer) -> Leaks:
-        rest = [copies[0][1] for copies in self._waiting.values()]
-        if rest and self._use_spans:
-            raise GeistmedError(f"{rest[0].origin} is not in the corpus, so it has no spans there.")
-        for anonymized in anonymizer.run(rest) if rest else ():
-            self.add(anonymized)
-        return self._counter.result()
 
 
 class ResultFiles:

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import tee
 from typing import Any
 
@@ -15,9 +15,11 @@ from geistmed.clinical.deidentification.findings import (
     common_label,
     in_original,
     merge,
+    plain,
 )
 from geistmed.clinical.deidentification.lists import (
     identifiers_of,
+    patient_key,
     read_always,
     read_known,
     read_never,
@@ -30,6 +32,7 @@ from geistmed.clinical.deidentification.words import (
     is_common_noun,
     name_words,
 )
+from geistmed.clinical.workers import Workers
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
@@ -44,6 +47,9 @@ from geistmed.spool import spooled
 log = logging.getLogger(__name__)
 
 PSEUDONYM_LENGTH = 16
+REMEMBERED_PATIENTS = 1000  # whose known values are kept in all their spellings
+
+_Completed = tuple[Document, tuple[Findings, Names]]
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,6 @@ class Anonymized:
     result: Document
     replacements: list[list[str]]
     doubts: Findings
-
-
-@dataclass
-class _Patient:
-    known: Identifiers = field(default_factory=lambda: Identifiers("known"))
-    names: Names = field(default_factory=lambda: Names("repeat"))
 
 
 class Anonymizer:
@@ -119,6 +119,7 @@ class Anonymizer:
         self._known_rows = None
         if known is not None and group_column is not None:
             self._known_rows = read_known(known, group_column)
+        self._known: dict[str, Identifiers] = {}
         self._always, self._never = read_always(always), read_never(never)
         self.detector = Detector(
             model,
@@ -152,7 +153,12 @@ class Anonymizer:
     def run(self, documents: Iterable[Document]) -> Iterator[Anonymized]:
         """Do what `stream` does, and also yield the originals and the findings."""
         checked, again = tee(map(self.check, documents))
-        return self.rewrite(zip(checked, self.detector.detect(again), strict=True))
+        return self.rewrite(zip(checked, self.detector.detect(again), strict=True), Workers(self))
+
+    def detect_as_json(self, documents: Iterable[Document]) -> Iterator[Any]:
+        """Yield the detector's findings in the form that a journal stores, which has no text."""
+        for findings in self.detector.detect(documents):
+            yield [[list(vars(finding).values()) for finding in in_text] for in_text in findings]
 
     def check(self, document: Document) -> Document:
         """Return the document, or raise an error if it cannot be de-identified as asked."""
@@ -176,39 +182,61 @@ class Anonymizer:
 
     def has_known_row(self, document: Document) -> bool:
         """Say whether the table of known values has a row for the document's patient."""
-        name = group_of(document, self._group_column) if self._group_column else ""
-        return name in (self._known_rows or {})
+        return self._patient(document) in (self._known_rows or {})
 
-    def rewrite(self, detected: Iterable[tuple[Document, Findings]]) -> Iterator[Anonymized]:
+    def rewrite(
+        self, detected: Iterable[tuple[Document, Findings]], workers: Workers
+    ) -> Iterator[Anonymized]:
         """Add the other findings to those of the detector, and replace them all."""
-        if self._group_column is None:  # Each document is a patient of its own.
-            for number, (document, findings) in enumerate(detected, 1):
-                patient = _Patient()
-                findings = self._complete(document, findings, patient)
-                yield self._replace(str(number), document, findings, patient)
-            return
-        patients: dict[str, _Patient] = {}
+        column = self._group_column
+        completed = workers.map(
+            Anonymizer._complete,
+            ((document, findings, self._patient(document)) for document, findings in detected),
+        )
+        replaced = workers.map(
+            Anonymizer._replace,
+            (
+                (document, *found, group_as_written(document, column) if column else document.text)
+                for document, found in (self._with_all_names(completed) if column else completed)
+            ),
+        )
+        for number, (original, new) in enumerate(replaced, 1):
+            yield replace(new, original=original, result=replace(new.result, id=str(number)))
 
-        def completed(column: str) -> Iterator[tuple[Document, Findings, str]]:
-            for document, findings in detected:
-                if (name := group_of(document, column)) not in patients:
-                    values = (self._known_rows or {}).get(name, ())
-                    patients[name] = _Patient(identifiers_of(name, values))
-                yield document, self._complete(document, findings, patients[name]), name
+    def _patient(self, document: Document) -> str:
+        column = self._group_column
+        return patient_key(group_of(document, column)) if column else ""
 
-        # A name in a patient's last letter must also go from the first.
-        with spooled(completed(self._group_column)) as waiting:
-            for number, (document, findings, name) in enumerate(waiting, 1):
-                yield self._replace(str(number), document, findings, patients[name])
-        if self._known_rows is not None:
-            lacking = len(patients.keys() - self._known_rows.keys())
-            if lacking:
-                log.warning("%d of %d patients have no row in --known.", lacking, len(patients))
+    def _with_all_names(self, completed: Iterable[_Completed]) -> Iterator[_Completed]:
+        """Wait for all letters, since a name in a patient's last must also go from the first."""
+        names: dict[str, Names] = {}
 
-    def _complete(self, document: Document, detected: Findings, patient: _Patient) -> Findings:
-        """Add the input's spans and the listed values, and learn the patient's names."""
-        completed = []
-        for text, by_detector in zip(document.texts, detected, strict=True):
+        def noted() -> Iterator[tuple[Document, Findings]]:
+            for document, (findings, learned) in completed:
+                names.setdefault(self._patient(document), learned).update(learned)
+                yield document, findings
+
+        with spooled(noted()) as waiting:
+            for document, findings in waiting:
+                yield document, (findings, names[self._patient(document)])
+        if self._known_rows is not None and (lacking := names.keys() - self._known_rows.keys()):
+            log.warning("%d of %d patients have no row in --known.", len(lacking), len(names))
+
+    def _known_values(self, patient: str) -> Identifiers:
+        if patient not in self._known:
+            if len(self._known) >= REMEMBERED_PATIENTS:
+                self._known.clear()
+            self._known[patient] = identifiers_of(
+                patient, (self._known_rows or {}).get(patient, ())
+            )
+        return self._known[patient]
+
+    def _complete(
+        self, document: Document, detected: Findings, patient: str
+    ) -> tuple[Findings, Names]:
+        """Add the input's spans and the listed values, and learn the names that were found."""
+        completed, names = [], Names("repeat")
+        for text, by_detector in zip(map(plain, document.texts), detected, strict=True):
             view, entities = View(text), document.entities if self._use_spans else None
             findings = [
                 *(
@@ -216,7 +244,7 @@ class Anonymizer:
                     for span in entities or ()
                     for part in span.parts
                 ),
-                *in_original(view, patient.known.find(view)),
+                *in_original(view, self._known_values(patient).find(view)),
                 *self._spare_listed(text, view, self._spare_drugs(text, view, by_detector)),
                 *in_original(view, self._always.find(view)),
             ]
@@ -225,9 +253,9 @@ class Anonymizer:
                 for finding in findings
                 if self._leave.isdisjoint((finding.label, common_label(finding.label)))
             ]
-            _learn_names(text, findings, patient.names)
+            _learn_names(text, findings, names)
             completed.append(findings)
-        return completed
+        return completed, names
 
     def _spare_drugs(self, text: str, view: View, findings: list[Finding]) -> list[Finding]:
         """A model can take a drug for the end of a name, but is then rarely sure."""
@@ -241,18 +269,18 @@ class Anonymizer:
         return _spare(in_original(view, self._never.find(view)), text, findings)
 
     def _replace(
-        self, new_id: str, document: Document, findings: Findings, patient: _Patient
+        self, document: Document, findings: Findings, names: Names, whose: str
     ) -> Anonymized:
         column = self._group_column
-        whose = group_as_written(document, column) if column else document.text
         patient_hash = PatientHash(self._key, whose)
         surrogates = Surrogates(patient_hash) if self._makes_surrogates else None
         texts, merged, replacements, doubts = [], [], [], []
-        for text, in_text in zip(document.texts, findings, strict=True):
+        for original, in_text in zip(document.texts, findings, strict=True):
+            text = plain(original)
             doubted = [finding for finding in in_text if finding.found_by == DOUBT]
             in_text = [finding for finding in in_text if finding.found_by != DOUBT]
             if not self._use_spans:  # What people have reviewed gains nothing behind their backs.
-                in_text += self._repeats(text, patient.names, doubted)
+                in_text += self._repeats(text, names, doubted)
             merged.append(spans := merge(text, in_text))
             values = surrogates(text, spans) if surrogates else [None] * len(spans)
             replacements.append(
@@ -260,14 +288,14 @@ class Anonymizer:
             )
             pieces, position = [], 0
             for span, value in zip(spans, replacements[-1], strict=True):
-                pieces += [text[position : span.start], value]
+                pieces += [original[position : span.start], value]
                 position = span.end
-            texts.append("".join([*pieces, text[position:]]))
+            texts.append("".join([*pieces, original[position:]]))
             is_replaced = _covered(text, spans)
             doubts.append([doubt for doubt in doubted if not is_replaced[doubt.start]])
         meta = {column: patient_hash("group")[:PSEUDONYM_LENGTH]} if column else {}
         # The result is built anew, so that no other field can bring the original along.
-        result = Document(new_id, texts[0], texts[1] if texts[1:] else None, meta=meta)
+        result = Document("", texts[0], texts[1] if texts[1:] else None, meta=meta)
         return Anonymized(document, merged, result, replacements, doubts)
 
     def _repeats(self, text: str, names: Names, doubts: list[Finding]) -> Iterator[Finding]:

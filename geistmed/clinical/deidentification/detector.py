@@ -9,10 +9,16 @@ from typing import Any
 
 from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import History
-from geistmed.clinical.deidentification.findings import DOUBT, Finding, common_label, in_original
+from geistmed.clinical.deidentification.findings import (
+    DOUBT,
+    Finding,
+    common_label,
+    in_original,
+    plain,
+)
 from geistmed.clinical.deidentification.patterns import (
-    ANNOUNCED,
     FIXED_FORMS,
+    announced,
     find_patterns,
     is_measurement,
 )
@@ -72,6 +78,7 @@ class Detector:
         uses_patterns: Whether the patterns do.
 
     Attributes:
+        device: Where the model is to run, which can be changed until it does.
         model_labels: The labels that the model can give.
         min_probability: Its threshold, or None if it has one of its own, as a span model does.
     """
@@ -89,13 +96,13 @@ class Detector:
         if min_probability is not None and not 0 < min_probability < 1:
             raise GeistmedError(f"--min-probability lies between 0 and 1, not {min_probability}.")
         self._given, self._uses_model = model, uses_model
-        self._device, self._max_length = device, max_length
+        self.device, self._max_length = device, max_length
         self.min_probability = min_probability
         self.rules, self.model_labels = ModelRules(), set[str]()
         if uses_model:  # The package has the ready model's config, so nothing is downloaded yet.
             self._inspect(ready.SHIPPED / "deid" if model is None else model)
-        announced = () if self.rules.knows_clinical_text else ANNOUNCED
-        self._patterns = FIXED_FORMS + announced if uses_patterns else ()
+        coarse = () if self.rules.knows_clinical_text else announced()
+        self._patterns = FIXED_FORMS + coarse if uses_patterns else ()
 
     def _inspect(self, model: PathLike) -> None:
         located = locate(model, weights=False)
@@ -130,7 +137,7 @@ class Detector:
             return None
         return Predictor(
             self.model,
-            device=self._device,
+            device=self.device,
             max_length=self._max_length,
             min_probability=self.min_probability,
         )
@@ -142,7 +149,7 @@ class Detector:
             return
         view_of = Page if predictor.sees_the_page else View
         viewed, ahead = tee(
-            (document, list(map(view_of, document.texts))) for document in documents
+            (document, [view_of(plain(text)) for text in document.texts]) for document in documents
         )
         predictions = predictor.with_doubts(
             (
@@ -159,7 +166,7 @@ class Detector:
             ]
 
     def _by_patterns(self, text: str) -> list[Finding]:
-        view = View(text)
+        view = View(plain(text))
         return list(in_original(view, find_patterns(view.text, self._patterns)))
 
     def _by_model(self, view: View, found: Document, doubts: Iterable[Entity]) -> Iterator[Finding]:

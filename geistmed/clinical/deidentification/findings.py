@@ -1,6 +1,7 @@
 """A finding is a span to replace. Findings have one set of labels, whoever found them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -27,6 +28,8 @@ _SYNONYMS = {
 }
 LABELS = tuple(_SYNONYMS)
 DOUBT = "doubt"  # a word that the model puts a little below its threshold, and that stays
+# Full-width signs, the letters of mathematics that pass for bold or italic, and foreign digits.
+_VARIANT = re.compile(r"[\uff01-\uff5e\U0001d400-\U0001d7ff]|[^\D0-9]")
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,15 @@ def common_label(label: str) -> str:
     """Return the one of `LABELS` that a label or a column's name means, or else the label."""
     matching = (name for name, sign in _SYNONYMS.items() if re.search(sign, label, re.IGNORECASE))
     return next(matching, label)
+
+
+def plain(text: str) -> str:
+    """Spell other forms of digits, letters and signs as a German keyboard does. Offsets stay."""
+
+    def usual(sign: re.Match[str]) -> str:
+        return str(int(sign[0])) if sign[0].isdecimal() else unicodedata.normalize("NFKC", sign[0])
+
+    return _VARIANT.sub(usual, text)
 
 
 def in_original(view: View, findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from geistmed.clinical.deidentification.dates import MONTHS, WrittenDate
-from geistmed.clinical.deidentification.findings import LABELS
+from geistmed.clinical.deidentification.findings import LABELS, plain
 from geistmed.clinical.deidentification.patterns import SALUTATION, TITLE
 from geistmed.clinical.deidentification.words import (
     Identifiers,
@@ -20,7 +20,7 @@ from geistmed.clinical.deidentification.words import (
     refuse_garbled,
 )
 from geistmed.data.formats import ReadSettings
-from geistmed.data.groups import cells_by_group
+from geistmed.data.groups import cells_by_group, group_name
 from geistmed.data.locations import Data, describe, source_files
 from geistmed.data.names import first_names
 from geistmed.data.readers import delimited, excel
@@ -119,14 +119,19 @@ def label_of_heading(heading: str) -> str | None:
     return None
 
 
+def patient_key(patient: str) -> str:
+    """Spell a patient's id in one way, whichever digits the corpus and the table have."""
+    return group_name(plain(patient))
+
+
 def read_known(data: Data, group_column: str) -> dict[str, list[Value]]:
     """Return each patient's values. A cell that could falsify the texts is refused."""
     values: dict[str, list[Value]] = defaultdict(list)
     unclear = set[str]()
     for origin, patient, cells in cells_by_group(data, group_column):
-        of_patient = values[patient]
+        of_patient = values[patient_key(patient)]
         for heading, cell in cells:
-            cell = View(re.sub(r"\s*\n\s*", ", ", cell.strip())).text
+            cell = View(re.sub(r"\s*\n\s*", ", ", plain(cell).strip())).text
             cell = re.sub(r"^(\d+)[.,]0+$", r"\1", cell)
             if _NO_VALUE.fullmatch(cell) or _PASSED_OVER.fullmatch(heading):
                 continue
@@ -330,7 +335,7 @@ def _rows(source: PathLike | None) -> Iterator[tuple[str, list[str]]]:
         is_empty = True
         for number, row in _table(file):
             # People mix the separators, and a spreadsheet keeps "Berg, Ida" in one cell.
-            parts = (part for cell in row for part in re.split(f"[{_SEPARATORS}]", cell))
+            parts = (part for cell in row for part in re.split(f"[{_SEPARATORS}]", plain(cell)))
             cells = [View(part).text.strip(' "') for part in parts if re.search(r"[^\W_]", part)]
             headings = list(filter(_HEADING.fullmatch, cells))
             if cells and 2 * len(headings) <= len(cells):

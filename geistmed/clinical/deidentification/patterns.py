@@ -5,6 +5,7 @@ The patterns read a `View`. Every repeat has a bound, so the time is linear in a
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
 from geistmed.clinical.deidentification.findings import Finding
@@ -59,6 +60,8 @@ _FULL_DATE = "|".join(
 )
 _UNTIL = r" ?(?:[-/+]|bis(?: zum)?|und|u\.) ?"
 _PHONE_DIGIT = r"(?:[ ()/-]{0,3}\d)"
+_STREET = r"stra(?:ß|ss)e|str\."
+_HOUSE_NUMBER = rf" ?\d{{1,4}}[a-h]?\b{_LAST}"
 _DOMAIN = r"[\w-]{1,63}(?:\.[\w-]{1,63}){1,8}"
 
 FIXED_FORMS = (
@@ -95,50 +98,49 @@ FIXED_FORMS = (
         rf"(?P<value>[IVX]{{1,4}}|\d{{1,4}}[A-Da-d]?)(?![\w.,:/-]?\w){_LAST}(?! [a-zäöü])",
         is_sure=False,
     ),
-    Pattern(
-        "STREET",
-        rf"\b[A-ZÄÖÜ][\w-]{{2,40}}(?i:stra(?:ß|ss)e|str\.) ?\d{{1,4}}[a-h]?\b{_LAST}",
-        is_sure=False,
-    ),
+    Pattern("STREET", rf"\b[A-ZÄÖÜ][\w-]{{2,40}}(?i:{_STREET}){_HOUSE_NUMBER}", is_sure=False),
     Pattern("AGE", rf"{_FIRST}(?:9\d|1[01]\d)(?=[ -]?(?i:j(?:ä|ae)hr|j\.|jahre alt))"),
 )
 
 _CAPITAL = "[{}]".format("".join(filter(str.isupper, map(chr, range(0x250)))))
 _NAME = rf"{_CAPITAL}[^\W\d_]{{1,30}}(?:-[^\W\d_]{{2,30}}){{0,3}}\b"
 _NO_NAME = r"(?:Kolleg(?:e|in|en)|Doktor|\w{0,12}(?i:arzt|ärztin)|Patient(?:in|en)?|Herrn?|Frau)\b"
-_PERSON = (
-    rf"(?:(?:{_CAPITAL}\.|{'|'.join(sorted(first_names() | PARTICLES))})[ -]){{0,4}}"
-    rf"(?!{_NO_NAME}|{TITLE.pattern})(?:{_NAME}|{_CAPITAL}\.)"
-)
-
-# The ready model finds all of these better. They are a coarse net for runs without it.
-ANNOUNCED = (
-    Pattern("NAME_TITLE", rf"(?=(?:\S{{0,12}} ?){{0,2}}(?:Dr|Prof)){TITLE.pattern}"),
-    Pattern(
-        "NAME",
-        rf"(?<![sm]eine )(?:{SALUTATION.pattern}|(?=Dr|Prof)(?>{TITLE.pattern})|\bName:)"
-        rf"(?: Kolleg(?:e|in)\b)? ?(?P<value>{_PERSON})",
-    ),
-    Pattern(
-        "DATE",
-        r"(?:\*|\b(?i:am|vom|seit|bis|zum|ab|ED|geb\.)) ?"
-        rf"(?P<value>{_DAY}\.{_MONTH}\.|{_MONTH}/\d\d(?!/)|{_YEAR}){_LAST}",
-    ),
-    Pattern("PHONE", rf"{_FIRST}(?<!/)\(?0\d{{2,5}}[ ./)-]{_PHONE_DIGIT}{{5,12}}(?!\d|[.,]\d)"),
-    Pattern("ID", r"(?:(?i:nr|nummer)|\bP?ID)[.:# ]{1,5}(?P<value>[A-Z]{0,4}-?\d[\w/-]{1,30})"),
-    Pattern(
-        "STREET",
-        rf"\b(?:{_CAPITAL}\w{{2,30}}er |{_CAPITAL}[\w-]{{1,40}})"
-        rf"(?i:stra(?:ß|ss)e|str\.|gasse|allee|weg|platz) ?\d{{1,4}}[a-h]?\b{_LAST}",
-    ),
-    Pattern("ZIP", rf"(?<=, )(?:\d{{5}}|(?:A|CH)-\d{{4}})(?<!000)(?= (?!{_UNIT}){_NAME})"),
-    Pattern("CITY", rf", (?:\d{{5}}|(?:A|CH)-\d{{4}})(?<!000) (?!{_UNIT})(?P<value>{_NAME})"),
-)
 
 _SHORT_NUMBER = re.compile(r"\d{1,5}(?:[.,/]\d{1,3})?")
 _THEN_UNIT = re.compile(rf" ?(?:{_UNIT})")
 # Such a date would pass for the end of a telephone number.
 _NUMERIC_DATE = re.compile(rf"(?<![\d./]){_DAY}([./-]){_MONTH}\1(?:{_YEAR}|\d\d)(?!\d|\1\d)")
+
+
+@cache
+def announced() -> tuple[Pattern, ...]:
+    """Return a coarse net for runs without the ready model, which finds all of these better."""
+    person = (
+        rf"(?:(?:{_CAPITAL}\.|{'|'.join(sorted(first_names() | PARTICLES))})[ -]){{0,4}}"
+        rf"(?!{_NO_NAME}|{TITLE.pattern})(?:{_NAME}|{_CAPITAL}\.)"
+    )
+    return (
+        Pattern("NAME_TITLE", rf"(?=(?:\S{{0,12}} ?){{0,2}}(?:Dr|Prof)){TITLE.pattern}"),
+        Pattern(
+            "NAME",
+            rf"(?<![sm]eine )(?:{SALUTATION.pattern}|(?=Dr|Prof)(?>{TITLE.pattern})|\bName:)"
+            rf"(?: Kolleg(?:e|in)\b)? ?(?P<value>{person})",
+        ),
+        Pattern(
+            "DATE",
+            r"(?:\*|\b(?i:am|vom|seit|bis|zum|ab|ED|geb\.)) ?"
+            rf"(?P<value>{_DAY}\.{_MONTH}\.|{_MONTH}/\d\d(?!/)|{_YEAR}){_LAST}",
+        ),
+        Pattern("PHONE", rf"{_FIRST}(?<!/)\(?0\d{{2,5}}[ ./)-]{_PHONE_DIGIT}{{5,12}}(?!\d|[.,]\d)"),
+        Pattern("ID", r"(?:(?i:nr|nummer)|\bP?ID)[.:# ]{1,5}(?P<value>[A-Z]{0,4}-?\d[\w/-]{1,30})"),
+        Pattern(
+            "STREET",
+            rf"\b(?:{_CAPITAL}\w{{2,30}}er |{_CAPITAL}[\w-]{{1,40}})"
+            rf"(?i:{_STREET}|gasse|allee|weg|platz){_HOUSE_NUMBER}",
+        ),
+        Pattern("ZIP", rf"(?<=, )(?:\d{{5}}|(?:A|CH)-\d{{4}})(?<!000)(?= (?!{_UNIT}){_NAME})"),
+        Pattern("CITY", rf", (?:\d{{5}}|(?:A|CH)-\d{{4}})(?<!000) (?!{_UNIT})(?P<value>{_NAME})"),
+    )
 
 
 def is_measurement(text: str, start: int, end: int) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,12 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from geistmed.clinical.deidentification.anonymizer import Anonymized
+from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
 from geistmed.clinical.deidentification.detector import Detector
 from geistmed.clinical.deidentification.findings import LABELS, Finding, common_label
 from geistmed.clinical.deidentification.settings import AnonymizeSettings
 from geistmed.data.document import Document, Entity
-from geistmed.data.locations import describe, source_files
+from geistmed.data.formats import Annotation, ReadSettings
+from geistmed.data.locations import describe, input_paths, source_files
+from geistmed.data.reading import read_documents
+from geistmed.errors import GeistmedError
 from geistmed.hub.parts import file_digest
 from geistmed.inference.evaluation.report.frame import write_page
 from geistmed.inference.evaluation.report.marking import Piece, passage
@@ -166,6 +169,36 @@ def _sum(counters: Iterable[Counter[str]]) -> Counter[str]:
     return total
 
 
+class Gold:
+    """Measures a gold document as the corpus's copy of its text was treated, or else anew."""
+
+    def __init__(self, settings: AnonymizeSettings) -> None:
+        self._use_spans, self._counter = settings.use_spans, LeakCounter()
+        self._waiting: dict[str, list[tuple[int, Document]]] = defaultdict(list)
+        if settings.gold is not None:
+            is_corpus = set(input_paths(settings.gold)) <= set(input_paths(settings.corpus))
+            reading = settings if is_corpus else ReadSettings(group_column=settings.group_column)
+            for number, document in enumerate(
+                read_documents(settings.gold, reading, Annotation("entities")), 1
+            ):
+                meta = dict(document.meta)
+                if settings.group_column:  # Without that column, it is a patient of its own.
+                    meta.setdefault(settings.group_column, f"gold document {number}")
+                self._waiting[document.text].append((number, replace(document, meta=meta)))
+
+    def add(self, anonymized: Anonymized) -> None:
+        for number, document in self._waiting.pop(anonymized.original.text, ()):
+            self._counter.add(number, document, anonymized.findings[0])
+
+    def finish(self, anonymizer: Anonymizer) -> Leaks:
+        rest = [copies[0][1] for copies in self._waiting.values()]
+        if rest and self._use_spans:
+            raise GeistmedError(f"{rest[0].origin} is not in the corpus, so it has no spans there.")
+        for anonymized in anonymizer.run(rest) if rest else ():
+            self.add(anonymized)
+        return self._counter.result()
+
+
 @dataclass(frozen=True)
 class _Letter:
     id: str
@@ -237,7 +270,7 @@ def _options(settings: AnonymizeSettings, min_probability: float | None) -> dict
         options["min_probability"] = str(min_probability)
     for field in fields(settings):
         name, value = field.name, getattr(settings, field.name)
-        if value is None or name in ("corpus", "model", "report"):
+        if value is None or name in ("corpus", "model", "report", "workers"):
             continue
         if name in ("known", "always", "never", "gold"):  # A list decides as much as the model.
             checksums = (f", SHA-256 {file_digest(file)[:16]}" for file in source_files(value))

@@ -43,6 +43,8 @@ class AnonymizeSettings(ReadSettings):
         resume: Go on from where an interrupted run with the same `--out` stopped.
         report: An HTML file for the record of the run and the marked letters. It holds the
             identifiers.
+        workers: The number of processes. By default a corpus that is large enough gets one for each
+            usable core, as far as the memory allows, and a GPU gets one.
         group_column: The column that says which patient a letter is of. A pseudonym takes its
             place.
     """
@@ -70,3 +72,4 @@ class AnonymizeSettings(ReadSettings):
     skip_bad: bool = False
     resume: bool = False
     report: PathLike | None = None
+    workers: int | None = None

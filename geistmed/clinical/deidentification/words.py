@@ -92,6 +92,10 @@ class Names:
     def add(self, word: str, label: str = "NAME") -> None:
         self._labels.setdefault(name_key(word), label)
 
+    def update(self, other: "Names") -> None:
+        for key, label in other._labels.items():
+            self._labels.setdefault(key, label)
+
     def find(self, view: View) -> Iterator[Finding]:
         """Yield each word of the view that is one of the names, or an inflected form of one."""
         for word in WORD.finditer(view.text) if self._labels else ():

@@ -5,7 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from geistmed.clinical.deidentification.anonymizer import Anonymizer
-from geistmed.clinical.extraction.extract import ExtractSettings, extract
+from geistmed.clinical.extraction.extract import Extractor, ExtractSettings
 from geistmed.clinical.ready_models.build import SOURCE, BuildSettings, build, ready_model
 from geistmed.data.document import Document, Entity
 from geistmed.outputs import PathLike
@@ -74,6 +74,9 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     )
     [anonymized] = Anonymizer(model, replace="surrogates", device=settings.device).run([letter])
     entities = tuple(Entity(span.start, span.end, span.label) for span in anonymized.findings[0])
-    frames = extract(ExtractSettings([letter], device=settings.device)).tables
-    tables = {name: frames[name][columns].to_dict("records") for name, columns in SHOWN.items()}
+    [found] = Extractor(ExtractSettings([letter], device=settings.device)).stream([letter])
+    tables = {
+        name: [{column: row[column] for column in columns} for row in found.rows[name]]
+        for name, columns in SHOWN.items()
+    }
     return DemoResult(model, replace(letter, entities=entities), anonymized.result.text, tables)

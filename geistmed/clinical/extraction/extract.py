@@ -7,34 +7,35 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from itertools import tee
+from functools import cached_property, partial
+from itertools import starmap, tee
 from pathlib import Path
 from typing import Any
 
-from geistmed import progress
 from geistmed.claims import claim_file, claim_folder, claiming
+from geistmed.clinical.corpus import Corpus
 from geistmed.clinical.extraction.letter import Letter
 from geistmed.clinical.extraction.mending import confirmed, mended
-from geistmed.clinical.extraction.tables import COLUMNS, Tables
+from geistmed.clinical.extraction.tables import COLUMNS, LetterRows, Tables
 from geistmed.clinical.extraction.variables import LABELS, Variables, read_variables
 from geistmed.clinical.linking.link import Linker, Terminologies
-from geistmed.clinical.ready_models.build import ready_model
 from geistmed.data.document import Document, Relation
 from geistmed.data.groups import group_as_written
 from geistmed.data.layout.cells import as_string
 from geistmed.data.layout.columns import fold
-from geistmed.data.locations import Data, describe, input_paths
+from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.spans import entity_of
 from geistmed.data.view import Page
 from geistmed.data.writers.delimited import Sheet
 from geistmed.data.writers.excel import write_workbook
-from geistmed.errors import GeistmedError, listed
+from geistmed.errors import GeistmedError, count_of, listed, require_positive
+from geistmed.hub import ready
 from geistmed.hub.locate import locate
 from geistmed.inference.predict import InferenceSettings
-from geistmed.inference.predictor import task_of
+from geistmed.inference.predictor import Predictor, task_of
 from geistmed.inference.resuming import Journal, model_digest
-from geistmed.inference.screening import ScreenedDocuments, Skip
+from geistmed.inference.screening import Skip
 from geistmed.outputs import PathLike, staged_file, staged_folder
 from geistmed.tasks.spans import least_span_score
 from geistmed.tasks.task import Task
@@ -42,6 +43,7 @@ from geistmed.tasks.task import Task
 log = logging.getLogger(__name__)
 
 FOLDER = "folder"  # as the group column: each patient has a folder
+_OF_THE_MODEL = ("device", "precision", "max_length", "truncate")
 _FILES = [f"{name}.csv" for name in COLUMNS]
 _UNWRITTEN = (".csv", ".tsv", ".xls", ".xlsm", ".ods", ".json", ".jsonl", ".txt", ".parquet")
 
@@ -66,6 +68,8 @@ class ExtractSettings(InferenceSettings):
         skip_bad: Go past documents that cannot be read, and list them.
         resume: Go on from where an interrupted run with the same `--out` stopped.
         overwrite: Replace the tables in `--out`, with any corrections that they hold.
+        workers: The number of processes. By default a corpus that is large enough gets one for each
+            usable core, as far as the memory allows, and a GPU gets one.
         group_column: The patient's column, or `folder` if each patient has a folder.
     """
 
@@ -77,6 +81,7 @@ class ExtractSettings(InferenceSettings):
     skip_bad: bool = False
     resume: bool = False
     overwrite: bool = False
+    workers: int | None = None
 
 
 @dataclass(frozen=True)
@@ -110,35 +115,121 @@ def extract(settings: ExtractSettings) -> ExtractResult:
     Args:
         settings: The letters, the output and the options.
     """
-    linker = Linker(settings.terminology) if settings.terminology else None
-    if linker and (unknown := set(linker.labels) - set(LABELS)):
-        raise GeistmedError(f"--terminology takes {listed(LABELS)}, and not {listed(unknown)}.")
-    variables = read_variables(settings.variables, linker) if settings.variables else []
-    out = _claim(settings, linker.paths if linker else ())
-    model = settings.model or ready_model("findings")
-    task, config = task_of(locate(model, weights=False))
-    if task.field != "entities" or not any(x in " ".join(config.id2label.values()) for x in LABELS):
-        raise GeistmedError(f"{model} finds no spans labelled {listed(LABELS)}. Check --model.")
-    documents = _screened(settings, task)
-    if not (total := documents.count()):
-        message = f"{describe(settings.data)} holds no documents."
-        raise GeistmedError(" ".join([message, *documents.skipped[:1]]))
-    shared = ("device", "precision", "max_length", "truncate")
-    options = {name: getattr(settings, name) for name in shared}
+    require_positive(workers=settings.workers)
+    extractor = Extractor(settings)
+    out, model = _claim(settings, extractor.terminology_files), extractor.model
+    task = extractor.check_model()
+
+    def check(document: Document) -> None:
+        task.check(document)
+        _patient(document, settings.group_column)
+
+    corpus = Corpus(settings.data, partial(_read, settings), check, settings.skip_bad)
+    plan = corpus.plan(model, settings.workers, settings.device, settings.precision)
+    extractor.running = replace(extractor.running, device=plan.device, precision=plan.precision)
+    options = {name: getattr(settings, name) for name in _OF_THE_MODEL}
     options["model"] = model_digest(model) if out else None
-    with Journal(out, settings.resume, options) as journal, closing(Tables(variables)) as tables:
-        results = journal.results(documents, lambda rest: _predict(rest, settings, model))
-        letters = _letters(results, linker, least_span_score(config))
-        for letter in progress.track(letters, "Extracting", total, journal.saved_documents):
-            tables.add(letter, _patient(letter.document, settings.group_column))
+    with (
+        Journal(out, settings.resume, options) as journal,
+        closing(Tables(extractor.variables)) as tables,
+    ):
+        with plan.start(extractor) as workers:
+            predictions = corpus.results("Extracting", workers, Extractor.predict, journal)
+            for document, rows in workers.map(Extractor.rows, _warning_of_cuts(predictions)):
+                tables.add(document, _patient(document, settings.group_column), rows)
         tables.finish()
         frames = {} if out else {name: _data_frame(tables, name) for name in tables.rows}
         if out:
             _write(tables, out)
-    for message in documents.skipped:
-        log.warning("Skipped: %s", message)
-    rows = {name: len(table) for name, table in tables.rows.items()}
-    return ExtractResult(out, total, rows, documents.skipped, frames)
+    counts = {name: len(table) for name, table in tables.rows.items()}
+    return ExtractResult(out, corpus.total, counts, corpus.skipped, frames)
+
+
+class Extractor:
+    """The work on each letter. It is pickled without its model and its terminologies.
+
+    Attributes:
+        running: How the model is to run, which can be changed until it does.
+    """
+
+    def __init__(self, settings: ExtractSettings) -> None:
+        self._given, self._terminology = settings.model, settings.terminology
+        self.running = InferenceSettings(**{n: getattr(settings, n) for n in _OF_THE_MODEL})
+        linker = self._linker
+        if linker and (unknown := set(linker.labels) - set(LABELS)):
+            raise GeistmedError(f"--terminology takes {listed(LABELS)}, and not {listed(unknown)}.")
+        self.terminology_files = linker.paths if linker else ()
+        self.variables = read_variables(settings.variables, linker) if settings.variables else []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {n: value for n, value in vars(self).items() if n not in ("_linker", "_predictor")}
+
+    @cached_property
+    def model(self) -> PathLike:
+        """The model that runs. Asking for it puts the ready one together, if the cache lacks it."""
+        return self._given or ready.assembled("findings")
+
+    @cached_property
+    def _linker(self) -> Linker | None:
+        return Linker(self._terminology) if self._terminology else None
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return self.running.load(self.model)
+
+    @cached_property
+    def _least_score(self) -> float:
+        return least_span_score(task_of(locate(self.model, weights=False))[1])
+
+    def stream(self, documents: Iterable[Document]) -> Iterator[LetterRows]:
+        """Yield each letter's rows, in order and from this process."""
+        documents, ahead = tee(documents)
+        predictions = _warning_of_cuts(zip(documents, self.predict(ahead), strict=True))
+        return starmap(self.rows, predictions)
+
+    def check_model(self) -> Task:
+        """Return the model's task, or raise an error if it does not find what the tables hold."""
+        task, config = task_of(locate(self.model, weights=False))
+        tags = " ".join(config.id2label.values())
+        if task.field != "entities" or not any(label in tags for label in LABELS):
+            raise GeistmedError(
+                f"{self.model} finds no spans labelled {listed(LABELS)}. Check --model."
+            )
+        return task
+
+    def predict(self, documents: Iterable[Document]) -> Iterator[Any]:
+        """Yield each page's spans, relations and cut tokens as a journal stores them: no text."""
+        predictor, (documents, ahead) = self._predictor, tee(documents)
+        pages = predictor.with_unsure_spans(map(_page, ahead))
+        for _ in documents:  # Beyond its last page, the predictor would warn of these cuts alone.
+            cut_before, page = predictor.cut_tokens, next(pages)
+            spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
+            relations = [[link.label, link.head, link.tail] for link in page.relations]
+            yield spans, relations, predictor.cut_tokens - cut_before
+
+    def rows(self, document: Document, prediction: Any) -> LetterRows:
+        """Mend and link the spans that `predict` gave for a letter, and make its rows."""
+        spans, links, _ = prediction
+        entities = tuple(
+            entity_of(map(tuple, parts), label, score=score, attributes=attributes)
+            for parts, label, score, attributes in spans
+        )
+        relations = tuple(Relation(*link) for link in links)
+        page = mended(replace(_page(document), entities=entities, relations=relations))
+        page = confirmed(self._linker.link(page) if self._linker else page, self._least_score)
+        return LetterRows.of(Letter(document, page), self.variables)
+
+
+def _warning_of_cuts(predictions: Iterable[tuple[Document, Any]]) -> Iterator[tuple[Document, Any]]:
+    """Pass on letters with what `Extractor.predict` gave, and then say what truncation has cut."""
+    tokens = letters = 0
+    for document, prediction in predictions:
+        tokens, letters = tokens + prediction[-1], letters + bool(prediction[-1])
+        yield document, prediction
+    if tokens:
+        log.warning(
+            "Truncation cut %s from %s.", count_of(tokens, "token"), count_of(letters, "letter")
+        )
 
 
 def _claim(settings: ExtractSettings, terminologies: Iterable[Path]) -> Path | None:
@@ -159,23 +250,13 @@ def _claim(settings: ExtractSettings, terminologies: Iterable[Path]) -> Path | N
     return claim_folder(out, settings.overwrite, inputs)
 
 
-def _screened(settings: ExtractSettings, task: Task) -> ScreenedDocuments:
-    def read(skip: Skip) -> Iterator[Document]:
-        """Rows refer to their letter by its id, so an id that repeats gets a number."""
-        seen = Counter[str]()
-        for document in read_documents(settings.data, settings, skip=skip):
-            seen[document.id] += 1
-            yield (
-                document
-                if seen[document.id] == 1
-                else replace(document, id=f"{document.id} ({seen[document.id]})")
-            )
-
-    def check(document: Document) -> None:
-        task.check(document)
-        _patient(document, settings.group_column)
-
-    return ScreenedDocuments(read, check, settings.skip_bad)
+def _read(settings: ExtractSettings, skip: Skip) -> Iterator[Document]:
+    """Rows refer to their letter by its id, so an id that repeats gets a number."""
+    seen = Counter[str]()
+    for document in read_documents(settings.data, settings, skip=skip):
+        seen[document.id] += 1
+        number = seen[document.id]
+        yield document if number == 1 else replace(document, id=f"{document.id} ({number})")
 
 
 def _patient(document: Document, column: str | None) -> str:
@@ -198,34 +279,6 @@ def _patient(document: Document, column: str | None) -> str:
 
 def _page(document: Document) -> Document:
     return Document(document.id, Page(document.text).text, origin=document.origin)
-
-
-def _predict(
-    documents: Iterator[Document], settings: ExtractSettings, model: PathLike
-) -> Iterator[Any]:
-    """Yield each page's spans and relations as the journal stores them, without any text."""
-    for page in settings.load(model).with_unsure_spans(map(_page, documents)):
-        spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
-        yield spans, [[link.label, link.head, link.tail] for link in page.relations]
-
-
-def _letters(
-    results: Iterator[tuple[Document, Any]], linker: Linker | None, least_score: float
-) -> Iterator[Letter]:
-    def restored(document: Document, result: Any) -> Document:
-        entities = tuple(
-            entity_of(map(tuple, parts), label, score=score, attributes=attributes)
-            for parts, label, score, attributes in result[0]
-        )
-        relations = tuple(Relation(*relation) for relation in result[1])
-        return mended(replace(_page(document), entities=entities, relations=relations))
-
-    results, again = tee(results)
-    pages: Iterator[Document] = (restored(*result) for result in again)
-    for page, (document, _) in zip(
-        linker.link_all(pages) if linker else pages, results, strict=True
-    ):
-        yield Letter(document, confirmed(page, least_score))
 
 
 def _write(tables: Tables, out: Path) -> None:

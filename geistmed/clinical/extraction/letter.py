@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from geistmed.data.document import Document, Entity
 from geistmed.data.readers.study import FACTUALITIES, STATUSES
 from geistmed.data.sentences import sentence_starts
@@ -179,25 +177,32 @@ def _groups(
     mentions: Sequence[Mention], aliases: Iterable[tuple[Mention, Mention]] = ()
 ) -> list[list[Mention]]:
     """Group mentions with the same words, or the same code and side, in the order of the text."""
-    same, first_with = DisjointSet(mentions), dict[object, Mention]()
+    leader, first_with = {mention: mention for mention in mentions}, dict[object, Mention]()
+    members = {mention: [mention] for mention in mentions}  # by their leader
+
+    def join(one: Mention, other: Mention) -> None:
+        if leader[one] is not leader[other]:
+            small, large = sorted((leader[one], leader[other]), key=lambda m: len(members[m]))
+            leader.update(dict.fromkeys(members[small], large))
+            members[large] += members.pop(small)
+
+    def groups() -> list[list[Mention]]:
+        in_order = defaultdict(list)
+        for mention in mentions:
+            in_order[leader[mention]].append(mention)
+        return list(in_order.values())
+
     for mention in mentions:
         words, code = _words(mention.span.text), mention.span.code
         for key in (words, (code, words.intersection(_SIDES)) if code else words):
-            same.merge(mention, first_with.setdefault(key, mention))
+            join(mention, first_with.setdefault(key, mention))
     for alias in aliases:
-        same.merge(*alias)
-
-    def groups() -> list[list[Mention]]:
-        members = defaultdict(list)
-        for mention in mentions:
-            members[same[mention]].append(mention)
-        return list(members.values())
-
+        join(*alias)
     distinct = {(_words(m.span.text), m.status): m for m in mentions}.values()
     for group in groups():
-        longer = {same[m] for m in distinct if all(_abridges(short, m) for short in group)}
+        longer = {leader[m] for m in distinct if all(_abridges(short, m) for short in group)}
         if len(longer) == 1:  # Of several, the short name could mean any.
-            same.merge(longer.pop(), group[0])
+            join(longer.pop(), group[0])
     return groups()
 
 

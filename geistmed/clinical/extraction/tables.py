@@ -3,12 +3,12 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from geistmed.clinical.extraction.letter import Finding, Letter, diagnoses, drugs, number_and_unit
 from geistmed.clinical.extraction.variables import LABELS, Variable, strongest
-from geistmed.data.document import Entity
+from geistmed.data.document import Document, Entity
 from geistmed.data.groups import group_name
 from geistmed.data.layout.columns import META
 from geistmed.data.readers.study import OTHER_ATTRIBUTE
@@ -35,6 +35,37 @@ COLUMNS = {
 _OWN_NAMES = {"document", "patient", "fragments", *" ".join(COLUMNS.values()).split()}
 
 
+@dataclass(frozen=True)
+class LetterRows:
+    """What one letter adds to the tables, without the columns that all its rows share.
+
+    Attributes:
+        rows: The rows of each table that the letter fills by itself.
+        values: Each variable's value, for every label that it may turn out to be of.
+        marked: For each variable, the labels of the spans that it matches.
+    """
+
+    rows: dict[str, list[Row]]
+    values: dict[str, Row]
+    marked: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, letter: Letter, variables: Sequence[Variable]) -> "LetterRows":
+        findings = {"DIAGNOSIS": diagnoses(letter), "DRUG": drugs(letter)}
+        rows = {
+            "diagnoses": [_diagnosis_row(letter, finding) for finding in findings["DIAGNOSIS"]],
+            "medication": [_finding_row(letter, finding) for finding in findings["DRUG"]],
+            "measurements": list(_measurement_rows(letter)),
+            "mentions": list(_mention_rows(letter)),
+        }
+        values, marked = {}, {}
+        for variable in variables:
+            by_spans, by_terms = variable.values(letter, findings)
+            by_spans = {label: value for label, value in by_spans.items() if value != ""}
+            values[variable.name], marked[variable.name] = by_terms | by_spans, list(by_spans)
+        return cls(rows, values, marked)
+
+
 class Tables:
     """Takes letters one by one. After `finish`, it gives each table by its name."""
 
@@ -45,26 +76,16 @@ class Tables:
         self._undecided = Spool[tuple[Row, Row]]()  # each letter's values for every label
         self._votes: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def add(self, letter: Letter, patient: str) -> None:
-        shared = {"document": letter.document.id, "patient": patient}
-        for name, value in letter.document.meta.items():
+    def add(self, document: Document, patient: str, found: LetterRows) -> None:
+        shared = {"document": document.id, "patient": patient}
+        for name, value in document.meta.items():
             if name != "patient" or as_text(value) != patient:
                 shared[META + name if name in self._taken else name] = as_text(value)
-        findings = {"DIAGNOSIS": diagnoses(letter), "DRUG": drugs(letter)}
-        for name, rows in {
-            "diagnoses": (_diagnosis_row(letter, finding) for finding in findings["DIAGNOSIS"]),
-            "medication": (_finding_row(letter, finding) for finding in findings["DRUG"]),
-            "measurements": _measurement_rows(letter),
-            "mentions": _mention_rows(letter),
-            "letters": iter([{"text": letter.document.text}]),
-        }.items():
+        for name, rows in (found.rows | {"letters": [{"text": document.text}]}).items():
             self.rows[name].extend(row | shared for row in rows)
-        values = {}
-        for variable in self._variables:
-            marked, bare = variable.values(letter, findings)
-            self._votes[variable.name].update(label for label in LABELS if marked[label] != "")
-            values[variable.name] = bare | {k: value for k, value in marked.items() if value != ""}
-        self._undecided.extend([(shared, values)])
+        for name, labels in found.marked.items():
+            self._votes[name].update(labels)
+        self._undecided.append((shared, found.values))
 
     def finish(self) -> None:
         """Fill in the variables. Only now is it known what each is of, where no label says so."""
@@ -73,7 +94,7 @@ class Tables:
         for shared, by_label in self._undecided:
             values = {name: by_label[name][label] for name, label in labels.items()}
             unmatched -= {name for name, value in values.items() if value != ""}
-            self.rows["variables"].extend([shared | values])
+            self.rows["variables"].append(shared | values)
             if key := group_name(shared["patient"]):
                 row = shared | values
                 patients[key] = _after(patients[key], row, labels) if key in patients else row

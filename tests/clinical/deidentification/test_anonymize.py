@@ -193,6 +193,7 @@ def test_a_resumed_run_writes_what_an_unbroken_one_does(tmp_path, monkeypatch):
         return detect(self, text)
 
     monkeypatch.setattr(resuming, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("geistmed.clinical.workers.PARCEL_CHARACTERS", 1)
     monkeypatch.setattr(Detector, "_by_patterns", interrupted)
     settings = AnonymizeSettings(rows, tmp_path / "out.jsonl", resume=True, **options)
     with pytest.raises(KeyboardInterrupt):

@@ -147,3 +147,32 @@ def test_never_is_read_as_a_table_too(tmp_path):
     pd.DataFrame({"Begriff": ["Holle"]}).to_excel(file := tmp_path / "never.xlsx", index=False)
     anonymizer = geistmed.Anonymizer(patterns_only=True, never=file)
     assert anonymizer("Frau Holle, Frau Moos") == "Frau Holle, Frau [NAME]"
+
+
+def spelled_with(zero, text):
+    """Write a text's digits in another script, and for full-width ones all its other signs too."""
+    signs = {ord("0") + n: ord(zero) + n for n in range(10)}
+    if zero == "\uff10":
+        signs = {code: code + 0xFEE0 for code in range(0x21, 0x7F)}
+    return text.translate(signs)
+
+
+@pytest.mark.parametrize("zero", ["\uff10", "\u0660", "\U0001d7ce"])
+@pytest.mark.parametrize("side", ["table", "text"])
+def test_other_forms_of_digits_hide_nothing(zero, side):
+    row = {"pid": "1001", "Name": "Moos, Tel. 0160 98765", "Geburtsdatum": "03.04.1950"}
+    row |= {"Fallnummer": "004711", "Telefon": "+49 30 4455"}
+    words = ["Moos", "+49 160 98765", "3.4.50", "4711", "030/4455", "1001"]
+    stays = " RR 120/80"
+    if side == "table":
+        row = {name: spelled_with(zero, cell) for name, cell in row.items()}
+    else:
+        words, stays = [spelled_with(zero, word) for word in words], spelled_with(zero, stays)
+    letter = geistmed.Document("1", "; ".join(words) + stays, entities=(), meta={"pid": "1001"})
+    [result] = geistmed.Anonymizer(use_spans=True, group_column="pid", known=[row]).stream([letter])
+    assert (
+        result.text
+        == "[NAME]; +[PHONE]; [DATE]; [ID]; [PHONE]; [ID]".replace("+", words[1][0]) + stays
+    )
+    date = spelled_with(zero, "13.04.2024")
+    assert geistmed.Anonymizer(patterns_only=True)(f"Datum {date}") == "Datum [DATE]"

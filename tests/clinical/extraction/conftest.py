@@ -6,10 +6,13 @@ import pytest
 
 import geistmed
 from geistmed.clinical.ready_models.marks import parse_letter
+from geistmed.inference.predict import InferenceSettings
 from tests import tiny
 
 
 class StandIn:
+    cut_tokens = 0
+
     def __init__(self, model):
         self.model, self.known, self.read = model, {}, []
 
@@ -49,7 +52,7 @@ def model(bert, tmp_path_factory):
 @pytest.fixture
 def stand_in(model, monkeypatch):
     stand_in = StandIn(model)
-    monkeypatch.setattr(geistmed.ExtractSettings, "load", lambda self, model: stand_in)
+    monkeypatch.setattr(InferenceSettings, "load", lambda self, model: stand_in)
     return stand_in
 
 

@@ -118,6 +118,7 @@ def test_a_resumed_run_reads_the_rest_and_equals_an_unbroken_one(
     stand_in, letters, study, monkeypatch
 ):
     monkeypatch.setattr("geistmed.inference.resuming.SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("geistmed.clinical.workers.PARCEL_CHARACTERS", 1)
     out, settings = study.with_name("b.xlsx"), {"variables": VARIABLES, "group_column": "folder"}
     del stand_in.known["Hb 9,5 g/dl"]
     with pytest.raises(KeyError):
@@ -190,3 +191,22 @@ def test_a_classifier_learns_from_the_variables(stand_in, bert, cli, tmp_path):
     outcome = cli("finetune", bert, *arguments, "--out", tmp_path / "classifier")
     assert outcome.code == 0, outcome.stderr
     assert list(geistmed.Predictor(tmp_path / "classifier")("Eine Fraktur").scores) == ["x"]
+
+
+def test_two_processes_write_the_tables_and_warnings_of_one(
+    model, terminology, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("geistmed.clinical.workers.PARCEL_CHARACTERS", 100)
+    texts = [f"ASS 5 mg bei Schwindel, keine Fraktur {n} " * (1 + n % 7) for n in range(14)]
+    written = []
+    for workers in (1, 2):
+        caplog.clear()
+        settings = {"terminology": terminology, "variables": {"ass": "B01A"}, "truncate": True}
+        out = tmp_path / f"{workers}.xlsx"
+        result = geistmed.extract(
+            geistmed.ExtractSettings(texts, out, model=model, workers=workers, **settings)
+        )
+        written.append((out.read_bytes(), list(caplog.messages)))
+    assert written[0] == written[1]
+    assert result.rows["medication"] > 0
+    assert caplog.text.count("Truncation cut") == 1

@@ -1,0 +1,160 @@
+"""What `anonymize` and `extract` do alike: check a corpus, choose the hardware, and run a model."""
+
+import logging
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from geistmed import progress
+from geistmed.clinical.workers import Workers, free_memory, usable_cores
+from geistmed.data.document import Document
+from geistmed.data.locations import Data, describe
+from geistmed.errors import GeistmedError
+from geistmed.hub.locate import locate
+from geistmed.inference.predictor import task_of
+from geistmed.inference.resuming import Journal
+from geistmed.inference.screening import ScreenedDocuments, Skip
+from geistmed.outputs import PathLike
+
+log = logging.getLogger(__name__)
+
+# A core's rough time for a character: without a model, and for a layer times its width squared.
+PLAIN_SECONDS, MODEL_SECONDS = 5e-6, 1e-10
+# The work that pays for the start of a worker, and for that of torch.
+SECONDS_FOR_A_WORKER, SECONDS_FOR_TORCH = 2, 10
+WORKER_BYTES = 700_000_000  # besides the weights, which take twice their size while they load
+GPU_PARCEL_CHARACTERS = 1_000_000
+MIN_BF16_WIDTH = 256  # as in `training.hardware`
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where the model of a run computes, and in how many processes."""
+
+    device: str
+    precision: str
+    processes: int
+
+    def start(self, job: object) -> Workers:
+        """Return the workers for a job, whose model takes this device and this precision."""
+        is_on_gpu = self.device.lower() not in ("auto", "cpu")
+        return Workers(job, self.processes, GPU_PARCEL_CHARACTERS if is_on_gpu else None)
+
+
+class Corpus:
+    """A user's documents, which are all read and checked once before any long work.
+
+    `read`, `check` and `skip_bad` are the arguments of `ScreenedDocuments`.
+
+    Attributes:
+        total: The number of documents that pass.
+        skipped: What is wrong with each of the others.
+    """
+
+    def __init__(
+        self,
+        data: Data,
+        read: Callable[[Skip], Iterable[Document]],
+        check: Callable[[Document], None],
+        skip_bad: bool,
+    ) -> None:
+        characters = 0
+
+        def measure(document: Document) -> None:
+            nonlocal characters
+            check(document)
+            characters += sum(map(len, document.texts))
+
+        self._documents = ScreenedDocuments(read, measure, skip_bad)
+        self.total, self.skipped = self._documents.count(), self._documents.skipped
+        self._characters = characters
+        if not self.total:
+            empty = f"There are no documents in {describe(data)}."
+            raise GeistmedError(" ".join([empty, *self.skipped[:1]]))
+
+    def plan(
+        self, model: PathLike | None, workers: int | None, device: str, precision: str = "auto"
+    ) -> Plan:
+        """Settle what the user has left open. The device and precision ignore `workers`."""
+        seconds, least_seconds, memory = self._characters * PLAIN_SECONDS, SECONDS_FOR_A_WORKER, 0
+        if model is not None:
+            located = locate(model)
+            config = task_of(located)[1]
+            width, layers = (
+                getattr(config, "hidden_size", 0),
+                getattr(config, "num_hidden_layers", 0),
+            )
+            seconds += self._characters * layers * width**2 * MODEL_SECONDS
+            memory = 2 * sum(file.stat().st_size for file in located.folder.glob("*model*"))
+            if getattr(located, "graph", None):
+                device, precision = _for_ready_model(device, precision, width, seconds)
+                least_seconds = SECONDS_FOR_TORCH if precision == "bf16" else least_seconds
+            elif not hasattr(config, "runtime"):  # Nothing but torch runs it.
+                device = _fastest_device() if device.lower() == "auto" else device
+                least_seconds = SECONDS_FOR_TORCH
+            if device.lower() not in ("auto", "cpu"):
+                workers = workers or 1
+        if workers is None and (workers := int(seconds // least_seconds)) > 1:
+            workers = min(workers, usable_cores(), free_memory() // (WORKER_BYTES + memory))
+        return Plan(device, precision, max(workers, 1))
+
+    def results(
+        self, title: str, workers: Workers, method: Callable[..., Iterable[Any]], journal: Journal
+    ) -> Iterator[tuple[Document, Any]]:
+        """Yield each document with the JSON value that the job's method or the journal has for it.
+
+        A journal saves only while every document that it has read has its result. So it is shown
+        each parcel when that is finished, and not while the workers read ahead.
+        """
+        unread, finished = iter(self._documents), deque[Document]()
+
+        def shown() -> Iterator[Document]:
+            yield from islice(unread, journal.saved_documents)
+            while finished:
+                yield finished.popleft()
+
+        def compute(through_journal: Iterator[Document]) -> Iterator[Any]:
+            for parcel, results in workers.map_parcels(method, unread):
+                finished.extend(parcel)
+                deque(islice(through_journal, len(parcel)), maxlen=0)
+                yield from results
+
+        results = journal.results(shown(), compute)
+        yield from progress.track(results, title, self.total, journal.saved_documents)
+        for message in self.skipped:
+            log.warning("Skipped: %s", message)
+
+
+def _for_ready_model(device: str, precision: str, width: int, seconds: float) -> tuple[str, str]:
+    """Choose for the whole run. By itself, each process would change over at another document."""
+    may_use_torch = seconds >= SECONDS_FOR_TORCH and find_spec("torch")
+    if device.lower() == "auto":
+        device = _fastest_device() if may_use_torch else "cpu"
+    if precision.lower() == "auto" and device.lower() == "cpu":
+        precision = "bf16" if may_use_torch and width >= MIN_BF16_WIDTH and _has_bf16() else "fp32"
+    return device, precision
+
+
+def _fastest_device() -> str:
+    """Linux shows that it has no GPU much sooner than torch is imported."""
+    drivers = (Path("/dev", name) for name in ("nvidiactl", "kfd", "dxg"))
+    if sys.platform == "linux" and not any(map(Path.exists, drivers)):
+        return "cpu"
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _has_bf16() -> bool:
+    if sys.platform == "linux":
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    import torch
+
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
