@@ -1,4 +1,4 @@
-"""geistmed's de-identifying and cleaning as steps in datatrove, for many processes or machines.
+"""geistmed's cleaning as a step in datatrove, after its de-identifying step if that is wanted.
 
     python examples/datatrove_clean.py raw/ cleaned/ --anonymize --tasks 8
     geistmed pretrain MODEL cleaned/ --out DIR
@@ -8,33 +8,16 @@
 """
 
 import argparse
-import os
 from pathlib import Path
 
-from datatrove.data import Document, DocumentsPipeline
+from datatrove.data import Document
 from datatrove.executor import LocalPipelineExecutor
-from datatrove.pipeline.base import PipelineStep
 from datatrove.pipeline.filters.base_filter import BaseFilter
 from datatrove.pipeline.readers import JsonlReader
 from datatrove.pipeline.writers import JsonlWriter
 
-from geistmed import Anonymizer, Cleaner, ready_model
-
-
-class GeistmedAnonymize(PipelineStep):
-    """Replaces identifiers. It takes the arguments of `Anonymizer`, which each task makes anew."""
-
-    name = "geistmed anonymize"
-
-    def __init__(self, **arguments: object) -> None:
-        super().__init__()
-        self.arguments = arguments
-
-    def run(self, data: DocumentsPipeline, rank: int = 0, world_size: int = 1) -> DocumentsPipeline:
-        for result in Anonymizer(**self.arguments).stream(document.text for document in data):
-            self.stat_update("documents")
-            # A new document, since the old one's id and metadata may name the patient.
-            yield Document(result.text, id=f"{rank}-{result.id}")
+from geistmed import Cleaner
+from geistmed.clinical.datatrove import AnonymizeStep
 
 
 class GeistmedClean(BaseFilter):
@@ -78,10 +61,7 @@ def main() -> None:
         JsonlWriter(str(options.out)),
     ]
     if options.anonymize:
-        # The model is put together here, once. Each task then takes its share of the cores.
-        pipeline.insert(1, GeistmedAnonymize(model=options.model or ready_model("deid")))
-        threads = max((os.cpu_count() or 1) // options.tasks, 1)
-        os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+        pipeline.insert(1, AnonymizeStep(model=options.model))
     # Beside the output, since `pretrain` reads all that is in it. A second run goes on from here.
     logs = f"{options.out.resolve()}-logs"
     LocalPipelineExecutor(pipeline, tasks=options.tasks, logging_dir=logs).run()

@@ -91,7 +91,7 @@ class Corpus:
             )
             seconds += self._characters * layers * width**2 * MODEL_SECONDS
             memory = 2 * sum(file.stat().st_size for file in located.folder.glob("*model*"))
-            if getattr(located, "graph", None):
+            if located.graph:
                 device, precision = _for_ready_model(device, precision, width, seconds)
                 least_seconds = SECONDS_FOR_TORCH if precision == "bf16" else least_seconds
             elif not hasattr(config, "runtime"):  # Nothing but torch runs it.

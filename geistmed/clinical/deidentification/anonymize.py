@@ -114,105 +114,6 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
     )
 
 
-def _claim_key(settings: AnonymizeSettings) -> list[Path]:
-    """Claim a key that is to be made, and return all inputs, which no output may touch."""
-    inputs = input_paths(
-        settings.corpus, settings.known, settings.gold, settings.always, settings.never
-    )
-    if not settings.key:
-        return inputs
-    key = Path(settings.key).expanduser()
-    if not key.is_file():
-        claim_file(key, inputs)
-    elif any(map(key.samefile, inputs)):
-        raise GeistmedError(f"{key} would be read as a document. Keep the key elsewhere.")
-    return [*inputs, key]
-
-
-def _read(settings: AnonymizeSettings, skip: Skip) -> Iterator[Document]:
-    if settings.use_spans:
-        return read_documents(settings.corpus, settings, Annotation("entities"), skip)
-    return read_corpus(settings.corpus, settings, alone=False, skip=skip)
-
-
-def refuse_markup(document: Document) -> None:
-    """Raise an error for a text that is HTML, CDA or HL7."""
-    for name, sign in MARKUP.items():
-        if re.match(sign, document.text[:20_000].lstrip(), re.DOTALL):
-            raise GeistmedError(
-                f"{document.origin} is {name}, in which names can hide. Give its plain text, "
-                "or insist by naming the file's --format."
-            )
-
-
-def _checked(settings: AnonymizeSettings, anonymizer: Anonymizer, files: "ResultFiles") -> Corpus:
-    """Check each document, and that the options fit the corpus as a whole."""
-    knows_a_patient, span_labels, columns = False, set[str](), set[str]()
-
-    def check(document: Document) -> None:
-        nonlocal knows_a_patient
-        if not settings.format:
-            refuse_markup(document)
-        files.check(anonymizer.check(document))
-        knows_a_patient |= anonymizer.has_known_row(document)
-        columns.update(document.meta)
-        if settings.use_spans:
-            span_labels.update(entity.label for entity in document.entities or ())
-
-    corpus = Corpus(settings.corpus, partial(_read, settings), check, settings.skip_bad)
-    if settings.known is not None and not knows_a_patient:
-        raise GeistmedError(
-            "No patient of the corpus has a row in --known. Check that the column "
-            f"'{settings.group_column}' holds the same ids in both."
-        )
-    anonymizer.check_leave(span_labels)
-    files.check_columns(columns)
-    return corpus
-
-
-def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> dict[str, Any]:
-    """Return what decides the detector's findings, which are all that a journal saves."""
-    names = ("patterns_only", "use_spans", "min_probability", "max_length")
-    model = anonymizer.detector.model
-    return {name: getattr(settings, name) for name in names} | {
-        "model": model and model_digest(model)
-    }
-
-
-def _from_json(row: list[Any], anonymizer: Anonymizer) -> Finding:
-    """A journal without scores has no doubts either, on which such a model's repeats depend."""
-    if len(row) < len(fields(Finding)) and anonymizer.detector.rules.knows_clinical_text:
-        raise GeistmedError(
-            "An earlier geistmed began the unfinished run, and did not save this model's scores. "
-            "Finish it with that release, or start again without --resume."
-        )
-    return Finding(*row)
-
-
-@contextmanager
-def _discreet_readers() -> Iterator[None]:
-    """Count the readers' warnings and show none, since they name files and quote lines."""
-    readers, warnings = logging.getLogger("geistmed.data"), dict[str, str]()
-    handler = logging.Handler(logging.WARNING)
-    vars(handler)["emit"] = lambda record: warnings.update({record.getMessage(): record.name})
-    readers.addHandler(handler)
-    readers.propagate = False
-    try:
-        yield
-    finally:
-        readers.removeHandler(handler)
-        readers.propagate = True
-    hidden = [message for message, reader in warnings.items() if reader != inception.__name__]
-    for message in warnings.keys() - hidden:  # It only counts a project's documents.
-        log.warning("%s", message)
-    if hidden:
-        log.warning(
-            "Reading gave %d warnings, such as for files that are not read. They may name "
-            "patients, so only `geistmed inspect` shows them.",
-            len(hidden),
-        )
-
-
 class ResultFiles:
     """The outputs of a run, which are claimed when this is made.
 
@@ -225,13 +126,7 @@ class ResultFiles:
 
     def __init__(self, settings: AnonymizeSettings, inputs: Sequence[Path]) -> None:
         self._settings = settings
-        wanted = settings.keep_column
-        self._kept_columns = [wanted] if isinstance(wanted, str) else list(wanted)
-        if settings.group_column and fold(settings.group_column) in map(fold, self._kept_columns):
-            raise GeistmedError(
-                f"'{settings.group_column}' is the --group-column, which gets a pseudonym. "
-                "Take it out of --keep-column."
-            )
+        self._kept_columns = kept_columns(settings.keep_column, settings.group_column)
         self._table_columns = [*filter(None, [settings.group_column]), *self._kept_columns]
         self._is_folder = os.fspath(settings.out).endswith(("/", os.sep))
         self._is_folder |= Path(settings.out).is_dir()
@@ -346,6 +241,116 @@ class ResultFiles:
         elif original.label or original.labels:
             self._left_out["labels"] += 1
         return replace(result, id=original.id) if settings.keep_ids else result
+
+
+def _claim_key(settings: AnonymizeSettings) -> list[Path]:
+    """Claim a key that is to be made, and return all inputs, which no output may touch."""
+    inputs = input_paths(
+        settings.corpus, settings.known, settings.gold, settings.always, settings.never
+    )
+    if not settings.key:
+        return inputs
+    key = Path(settings.key).expanduser()
+    if not key.is_file():
+        claim_file(key, inputs)
+    elif any(map(key.samefile, inputs)):
+        raise GeistmedError(f"{key} would be read as a document. Keep the key elsewhere.")
+    return [*inputs, key]
+
+
+def _read(settings: AnonymizeSettings, skip: Skip) -> Iterator[Document]:
+    if settings.use_spans:
+        return read_documents(settings.corpus, settings, Annotation("entities"), skip)
+    return read_corpus(settings.corpus, settings, alone=False, skip=skip)
+
+
+def refuse_markup(document: Document) -> None:
+    """Raise an error for a text that is HTML, CDA or HL7."""
+    for name, sign in MARKUP.items():
+        if re.match(sign, document.text[:20_000].lstrip(), re.DOTALL):
+            raise GeistmedError(
+                f"{document.origin} is {name}, in which names can hide. Give its plain text, "
+                "or insist by naming the file's --format."
+            )
+
+
+def kept_columns(wanted: str | Sequence[str], group_column: str | None) -> list[str]:
+    """Return the columns to copy, which must not include the one that gets a pseudonym."""
+    columns = [wanted] if isinstance(wanted, str) else list(wanted)
+    if group_column and fold(group_column) in map(fold, columns):
+        raise GeistmedError(
+            f"'{group_column}' is the --group-column, which gets a pseudonym. "
+            "Take it out of --keep-column."
+        )
+    return columns
+
+
+def _checked(settings: AnonymizeSettings, anonymizer: Anonymizer, files: ResultFiles) -> Corpus:
+    """Check each document, and that the options fit the corpus as a whole."""
+    knows_a_patient, span_labels, columns = False, set[str](), set[str]()
+
+    def check(document: Document) -> None:
+        nonlocal knows_a_patient
+        if not settings.format:
+            refuse_markup(document)
+        files.check(anonymizer.check(document))
+        knows_a_patient |= anonymizer.has_known_row(document)
+        columns.update(document.meta)
+        if settings.use_spans:
+            span_labels.update(entity.label for entity in document.entities or ())
+
+    corpus = Corpus(settings.corpus, partial(_read, settings), check, settings.skip_bad)
+    if settings.known is not None and not knows_a_patient:
+        raise GeistmedError(
+            "No patient of the corpus has a row in --known. Check that the column "
+            f"'{settings.group_column}' holds the same ids in both."
+        )
+    anonymizer.check_leave(span_labels)
+    files.check_columns(columns)
+    return corpus
+
+
+def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> dict[str, Any]:
+    """Return what decides the detector's findings, which are all that a journal saves."""
+    names = ("patterns_only", "use_spans", "min_probability", "max_length")
+    model = anonymizer.detector.model
+    return {name: getattr(settings, name) for name in names} | {
+        "model": model and model_digest(model)
+    }
+
+
+def _from_json(row: list[Any], anonymizer: Anonymizer) -> Finding:
+    """A journal without scores has no doubts either, on which such a model's repeats depend."""
+    if len(row) < len(fields(Finding)) and anonymizer.detector.rules.knows_clinical_text:
+        raise GeistmedError(
+            "An earlier geistmed began the unfinished run, and did not save this model's scores. "
+            "Finish it with that release, or start again without --resume."
+        )
+    return Finding(*row)
+
+
+@contextmanager
+def _discreet_readers() -> Iterator[None]:
+    """Count the readers' warnings and show none, since they name files and quote lines."""
+    readers, warnings = logging.getLogger("geistmed.data"), dict[str, str]()
+    handler = logging.Handler(logging.WARNING)
+    vars(handler)["emit"] = lambda record: warnings.update({record.getMessage(): record.name})
+    readers.addHandler(handler)
+    readers.propagate = False
+    try:
+        yield
+    finally:
+        readers.removeHandler(handler)
+        readers.propagate = True
+    hidden = [message for message, reader in warnings.items() if reader != inception.__name__]
+    for message in warnings.keys() - hidden:  # It only counts a project's documents.
+        log.warning("%s", message)
+    if hidden:
+        log.warning(
+            "Reading gave %d warnings, such as for files that are not read. They may name "
+            "patients, so only `geistmed inspect` shows them.",
+            len(hidden),
+        )
 
 
 def _review_rows(anonymized: Anonymized) -> Iterator[tuple[object, ...]]:

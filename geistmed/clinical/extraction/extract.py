@@ -152,6 +152,8 @@ class Extractor:
         running: How the model is to run, which can be changed until it does.
     """
 
+    SETTINGS = ("terminology", "variables", "model", *_OF_THE_MODEL)  # all that it reads
+
     def __init__(self, settings: ExtractSettings) -> None:
         self._given, self._terminology = settings.model, settings.terminology
         self.running = InferenceSettings(**{n: getattr(settings, n) for n in _OF_THE_MODEL})
