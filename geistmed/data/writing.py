@@ -26,8 +26,10 @@ def _has(document: Document, part: str) -> bool:
     entities = document.entities or ()
     if part in ENTITY_PARTS:
         return any(getattr(entity, part) for entity in entities)
-    scored = (*entities, *document.relations) if part == "scores" else ()
-    return bool(getattr(document, part)) or any(one.score is not None for one in scored)
+    if part == "scores" and not document.scores:
+        scores = [one.score for one in entities] + [one.score for one in document.relations]
+        return any(score is not None for score in scores)
+    return bool(getattr(document, part))
 
 
 def _choose_writer(out: Path, wanted: str | None) -> tuple[str, Writer]:

@@ -215,6 +215,15 @@ def test_label_studios_flat_exports(tmp_path, suffix):
     assert [one.labels for one in found] == [("Herz", "Lunge"), ()]
 
 
+def test_a_cell_of_spans_that_was_cut_off_is_not_taken_for_no_spans(tmp_path):
+    row = ["1", "1", "1", TEXT, json.dumps([region("A")])[:-9]]
+    header = ["id", "annotator", "annotation_id", "text", "ner"]
+    file = save(tmp_path / "a.csv", table([header, row]))
+    with pytest.raises(GeistmedError, match="line 2: the spans in column 'ner' are cut off"):
+        read(file, "ner")
+    assert read(file)[0].text == TEXT
+
+
 def test_a_zip_reads_as_its_folder_within_a_limit(tmp_path, monkeypatch):
     save(tmp_path / "briefe" / "2024" / "Öz.txt", TEXT)
     save(tmp_path / "briefe" / "b.jsonl", '{"text": "Gut"}')

@@ -133,6 +133,7 @@ def test_what_is_no_valid_letter_is_counted(tmp_path, caplog):
         (reference("b", attachment("x", "image/tiff")), "content type 'image/tiff'"),
         (reference("b", attachment() | {"data": "kein base64!"}), "not base64"),
         (reference("b", attachment(b"M\xf6ss")), "character set utf-8"),
+        (reference("b", attachment("<font>a" * 600, "text/html")), "tags that never close"),
         (reference("b", content=[]), "has no content"),
         (reference("b", content="Text"), "no valid FHIR"),
         ([1], "no valid FHIR"),

@@ -117,7 +117,10 @@ def html_text(markup: str, where: str) -> str:
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
     root = lxml.html.document_fromstring(markup.strip().encode() or b"<p>", parser)
     renderer = _Renderer(root, where)
-    text = re.sub(f"{_SOFT_SPACE}+", _SOFT_SPACE, renderer.text(root))
+    try:
+        text = re.sub(f"{_SOFT_SPACE}+", _SOFT_SPACE, renderer.text(root))
+    except RecursionError:
+        raise GeistmedError(f"{where} has hundreds of tags that never close. Use a PDF.") from None
     text = re.sub(f"{_SOFT_SPACE}?\n?{_BLOCK_EDGE}[{_BLOCK_EDGE}{_SOFT_SPACE}]*", "\n", text)
     text = re.sub(f"{_SOFT_SPACE}?\n{_SOFT_SPACE}?", "\n", text).replace(_SOFT_SPACE, " ").strip()
     if count_letters(text) < STAMP_LETTERS and root.find(".//img") is not None:

@@ -185,7 +185,7 @@ class Numbering:
                 if (setting := value(style, f"pPr/numPr/{name}"))
             }
         own, inherited = find(properties, "numPr"), self._of_style[style_id]
-        depth = int(value(own, "ilvl") or inherited.get("ilvl", 0))
+        depth = int(value(own, "ilvl") or inherited.get("ilvl", "0"))
         return value(own, "numId") or inherited.get("numId", ""), depth
 
     def next_marker(self, properties: Any, style_id: str) -> str:

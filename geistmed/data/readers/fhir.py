@@ -194,6 +194,8 @@ def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | Non
     is_likely = start[:1] in "{[" and re.search(r'"(resourceType|attachment)"\s*:', start)
     if settings.text_column or not is_likely:
         return False
+    if re.match(r'\{\s*"resourceType"\s*:\s*"Bundle"', start):  # spares parsing a large file twice
+        return True
     records = (record for _, record in read_values(file) if not isinstance(record, GeistmedError))
     match next(records, None):
         case {"text": str()}:  # a table's row, since a resource's `text` is an object

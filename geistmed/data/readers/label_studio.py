@@ -35,6 +35,7 @@ ATTRIBUTE_NAME = Spelling(rf"[^\w -]|\A(?=(?:{TEXT}|{PAIR}|{SPANS}|{CODE}|{CLASS
 
 _BOOKKEEPING = {"annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"}
 _NESTED_TASK = re.compile(r'(?s)\s*\[?\s*\{.*"(annotations|completions|predictions)"\s*:\s*\[')
+_REGIONS = re.compile(r'\[\s*\{[^{}]*"start"\s*:')
 
 Fields = dict[str, Any]
 Records = list[tuple[str, Any]]  # each with its place in the file
@@ -67,7 +68,7 @@ def _nested_tasks(records: Records) -> Iterator[_Task]:
         yield _Task(origin, data, False, annotations)
 
 
-def _flat_tasks(records: Records) -> Iterable[_Task]:
+def _flat_tasks(records: Records, needs_spans: bool) -> Iterable[_Task]:
     """Read a flat export, which has a row for each annotation and a column for each tag."""
     tasks: dict[object, _Task] = {}
     for origin, record in records:
@@ -76,6 +77,11 @@ def _flat_tasks(records: Records) -> Iterable[_Task]:
             regions = value if isinstance(value := as_structure(cell), list) else []
             if regions and all(isinstance(one, dict) and "start" in one for one in regions):
                 results += [{"from_name": name, "value": region} for region in regions]
+            elif needs_spans and isinstance(value, str) and _REGIONS.search(value):
+                raise GeistmedError(
+                    f"{origin}: the spans in column '{name}' are cut off or changed. Export the "
+                    "project again, as JSON."
+                )
             elif name not in _BOOKKEEPING:
                 data[name] = cell
         task = tasks.setdefault(record.get("id", origin), _Task(origin, data, True, []))
@@ -194,10 +200,10 @@ def _table_records(file: Path, settings: ReadSettings) -> Records:
 def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     is_table = suffix_of(file) in delimited.OWN_SUFFIXES
     records = _table_records(file, settings) if is_table else list(jsonl.read_values(file))
-    unannotated = 0
+    unannotated, needs_spans = 0, wanted_field(annotation) == "entities"
     try:
         is_nested = any(isinstance(record.get("data"), dict) for _, record in records)
-        for task in _nested_tasks(records) if is_nested else _flat_tasks(records):
+        for task in _nested_tasks(records) if is_nested else _flat_tasks(records, needs_spans):
             if annotation is not None and not task.annotations:
                 unannotated += 1
                 continue
