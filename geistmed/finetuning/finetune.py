@@ -9,9 +9,8 @@ from geistmed import plugins
 from geistmed.claims import claiming
 from geistmed.finetuning.learner import Run, Trained
 from geistmed.finetuning.runner import Outcome, Runner
-from geistmed.finetuning.series import Series
+from geistmed.finetuning.series import Series, as_begun, claim_out, clear
 from geistmed.finetuning.settings import BaselineSettings, FinetuneSettings
-from geistmed.finetuning.workspace import as_begun, claim_out, clear
 from geistmed.processes import holding_signals, process_rank
 from geistmed.tasks.task import Metrics, Task
 
@@ -90,7 +89,8 @@ def learn(settings: FinetuneSettings, task: Task) -> FinetuneResult:
     with holding_signals():  # the loop stops at one, and a finished run is saved in spite of one
         if several_runs:
             series = Series(runner, out, {"command": "finetune", **asdict(hyperparameters)})
-            series.run(hyperparameters, task.metric)
+            series.run_folds()
+            series.run_seeds(hyperparameters, task.metric)
             outcome = series.save({})
         else:
             trained, outcome = runner.fit(Run(hyperparameters, task.metric, out, settings.resume))

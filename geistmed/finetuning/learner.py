@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +13,15 @@ from geistmed.cards.card import write_card
 from geistmed.cards.history import History, describe_cpu
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.labelled import Splits
-from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
-from geistmed.finetuning.splits import Splitter
+from geistmed.finetuning.labelled import Splits, Splitter
+from geistmed.finetuning.settings import UNRECORDED, FinetuneSettings, Hyperparameters
 from geistmed.hub.kinds import PlainConfig, write_plain_config
 from geistmed.hub.parts import NO_NETWORK
 from geistmed.tasks.encoding import Encoded, without_tokens
 from geistmed.tasks.label_scores import packed
 from geistmed.tasks.task import Task
 
-# The settings that only some learners use. Each is None or False unless the user gives it.
-OPTIONAL_SETTINGS = frozenset(
-    {"lr", "batch_size", "epochs", "warmup", "max_length", "truncate", "layers"}
-    | {"lora", "micro_batch_size", "save_every", "report_to", "vary"}
-)
+TAKEN_BY_ALL = frozenset({"min_label_count", "validate", "min_span_score"})
 
 
 @dataclass(frozen=True)
@@ -79,14 +74,14 @@ class Learner(ABC):
     `EncoderLearner` adds a transformers model.
 
     Attributes:
-        takes: Those of `OPTIONAL_SETTINGS` that it uses. Any other one is refused.
+        takes: The settings that it uses, such as "lr". Others on how to learn are refused.
         command: The name of its step in the model's history.
         data: The labelled documents, under "train", "validation" and "test".
         labels: The labels to learn.
         encoded: The same documents as `data`, as the task's `decode` takes them.
         config: The config that every run starts from. Give each run a copy.
         task_settings: The entries of that config that the task's `prepare` made.
-        shared_settings: What all runs have in common, for the card.
+        settled: The values that it has chosen for settings that leave it a choice.
         hyperparameters: Those of a run without a search.
     """
 
@@ -98,14 +93,15 @@ class Learner(ABC):
     encoded: dict[str, list[Encoded]]
     config: Any
     task_settings: dict[str, Any]
-    shared_settings: dict[str, Any]
     hyperparameters: Hyperparameters
 
     def __init__(self, settings: FinetuneSettings, task: Task) -> None:
         self.settings, self.task = settings, task
         self.history, self.hardware_name = History(), describe_cpu()
-        unused = sorted(name for name in OPTIONAL_SETTINGS - self.takes if getattr(settings, name))
-        if unused:
+        self.settled: dict[str, Any] = {}
+        # --no-augment asks for less, so a learner that never augments obeys it.
+        obeyed = {*self.takes, *TAKEN_BY_ALL, "augment"}
+        if unused := sorted(settings.given_to_the_learner().keys() - obeyed):
             flags = " and ".join(f"--{name.replace('_', '-')}" for name in unused)
             raise GeistmedError(f"The task {task.name} has no use for {flags}. Leave that out.")
 
@@ -119,15 +115,26 @@ class Learner(ABC):
         self.encoded = {role: list(map(without_tokens, data[role].documents)) for role in data}
         classes, self.task_settings = self.task.prepare(labels, data["train"].documents)
         self.config = PlainConfig(id2label=dict(enumerate(classes)), **self.task_settings)
-        self.shared_settings = {"min_label_count": self.settings.min_label_count}
         self.hyperparameters = Hyperparameters.unless_given(self.settings, 1.0, 1, 1)
+
+    def _recorded(self) -> dict[str, Any]:
+        """Return the settings that all runs share. `augment` counts only where it is settled."""
+        left_out = {*UNRECORDED, *asdict(self.hyperparameters), "augment"}
+        values = self.settings.for_the_learner().items()
+        return {name: value for name, value in values if name not in left_out} | self.settled
+
+    def settings_used(self, hyperparameters: Hyperparameters) -> dict[str, Any]:
+        """Return the settings that a run has used, for the card."""
+        values = {"task": self.task.name} | asdict(hyperparameters) | self._recorded()
+        used = {"task", "seed", *self.takes, *self.settled, *TAKEN_BY_ALL}
+        return {name: value for name, value in values.items() if name in used}
 
     @property
     def identity(self) -> dict[str, Any]:
         """All that decides a run's result beside its hyperparameters. Resuming compares it."""
         roles = [role for role in ("train", "validation") if self.data[role].documents]
         fingerprints = {f"{role} data": self.data[role].fingerprint for role in roles}
-        return {"task": self.task.name, **self.shared_settings, **fingerprints}
+        return {"task": self.task.name, **self._recorded(), **fingerprints}
 
     @abstractmethod
     def fit(self, run: Run) -> Trained:

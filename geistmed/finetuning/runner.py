@@ -3,7 +3,7 @@
 import copy
 import logging
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Self
@@ -11,10 +11,9 @@ from typing import Any, Self
 from geistmed.cards.history import Step
 from geistmed.data.document import Document
 from geistmed.errors import count_of
-from geistmed.finetuning.labelled import LabelledData, Splits, choose_labels, read_splits
+from geistmed.finetuning.labelled import LabelledData, Splits, Splitter, choose_labels, read_splits
 from geistmed.finetuning.learner import Learner, Run, Trained
 from geistmed.finetuning.settings import FinetuneSettings
-from geistmed.finetuning.splits import Splitter
 from geistmed.hub.parts import TASK_STATE
 from geistmed.hub.replacing import staged_model
 from geistmed.inference.card_example import add_example
@@ -101,12 +100,7 @@ class Runner:
         """Train once. The outcome's rank comes from the validation data alone."""
         started = time.monotonic()
         trained = self.learner.fit(run)
-        used = {
-            name: value
-            for name, value in asdict(run.hyperparameters).items()
-            if name == "seed" or name in self.learner.takes
-        }
-        settings = {"task": self.task.name, **used, **self.learner.shared_settings}
+        settings = self.learner.settings_used(run.hyperparameters)
         seconds = trained.seconds or time.monotonic() - started
         outcome = Outcome(settings | trained.details, seconds, trained.rank)
         if trained.held_out:
@@ -133,13 +127,17 @@ class Runner:
     ) -> Outcome:
         log.info("Scoring %s.", count_of(len(gold), f"{role} document"))
         scores = outcome.scores | {role: self.task.score(gold, predicted, True)}
+        return replace(outcome, scores=scores, warnings=self.warnings(role, gold, predicted))
+
+    def warnings(self, role: str, gold: list[Document], predicted: list[Document]) -> list[str]:
+        """Return the reasons not to believe the scores of a role's predictions."""
         warnings = cautions(self.task, gold, predicted, role)
         if self.data[role].documents:  # else the gold documents are folds of the training data
             train = self.data["train"].documents
             warnings += overlaps(train, gold, role, self.settings.group_column)
         if role == "test":
             warnings += pretraining_overlaps(self.learner.history, gold)
-        return replace(outcome, scores=scores, warnings=warnings)
+        return warnings
 
     def _with_config(self, outcome: Outcome, trained: Trained) -> Outcome:
         before, after = self.learner.config.to_dict(), trained.config.to_dict()

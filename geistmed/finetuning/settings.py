@@ -1,7 +1,12 @@
-"""The settings of `finetune`, `search` and `baseline`."""
+"""The settings of `finetune`, `search` and `baseline`.
+
+To add one, give `FinetuneSettings` a field, and read it in the learner. The card then shows it,
+resuming checks it, a suite may set it, and a learner that does not take it refuses it.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +20,15 @@ from geistmed.training.settings import TrainingSettings
 
 WARMUP = 0.1
 GRIDS = ("geistbert",)
+
+# What to read, which runs to make, and where. All other settings are for the learner.
+OF_THE_COMMAND = frozenset(
+    {"model", "task", "train", "dev", "test", *(field.name for field in fields(ReadSettings))}
+    | {"seed", "seeds", "folds", "grid", "trials"}
+    | {"out", "resume", "overwrite", "device", "precision"}
+)
+# These change no result or cannot be written down, so no card shows them and resuming ignores them.
+UNRECORDED = frozenset({"micro_batch_size", "save_every", "report_to", "vary"})
 
 # Makes the documents of one epoch from the training documents and a seeded generator.
 Vary = Callable[[list[Document], np.random.Generator], list[Document]]
@@ -37,18 +51,18 @@ class FinetuneSettings(TrainingSettings):
             plugin's task.
         train: The labelled data to learn from.
         out: The folder to write.
-        dev: Validation data, which picks the best epoch. By default a tenth of `--train`.
+        dev: Validation data, which picks the best epoch. By default a tenth of --train.
         test: Data to score the result on.
         epochs: The most passes over the training data. By default, small sets get more.
-        min_label_count: Learns only the labels that have this many training examples.
+        min_label_count: Learn only the labels that have this many training examples.
         warmup: The share of the steps in which the learning rate rises.
-        truncate: Reads only the first window of each text, and reports what was cut.
-        seeds: Trains with this many seeds, from `--seed` on, for the mean and the spread.
-        folds: Also cross-validates on the training data, in this many folds.
-        layers: Keeps only the first so many layers, for a smaller and faster model.
-        augment: Shows a tagger other mentions and newly cut passages in every epoch.
-        validate: Keeps the best epoch. Without it, the model learns from all of `--train` and
-            keeps its last weights, and `--dev` is only scored at the end.
+        truncate: Read only the first window of each text, and report what was cut.
+        seeds: Train with this many seeds, from --seed on, for the mean and the spread.
+        folds: Also cross-validate on the training data, in this many folds.
+        layers: Keep only the first so many layers, for a smaller and faster model.
+        augment: Show a tagger other mentions and newly cut passages in every epoch.
+        validate: Keep the best epoch. Without it, the model learns from all of --train and
+            keeps its last weights, and --dev is only scored at the end.
         vary: A function of your own that makes each epoch's documents, in place of the swapped
             mentions. It gets the training documents and a `numpy.random.Generator`.
         min_span_score: The score below which a spans or relations model drops a span. By
@@ -91,6 +105,17 @@ class FinetuneSettings(TrainingSettings):
         if self.seed + self.seeds > 2**32:
             raise GeistmedError(f"--seed and --seeds must add up to at most {2**32}.")
 
+    def for_the_learner(self) -> dict[str, Any]:
+        """Return the settings that say how to learn."""
+        names = (field.name for field in fields(self) if field.name not in OF_THE_COMMAND)
+        return {name: getattr(self, name) for name in names}
+
+    def given_to_the_learner(self) -> dict[str, Any]:
+        """Return those of them that are not at their default."""
+        defaults = {field.name: field.default for field in fields(self)}
+        values = self.for_the_learner().items()
+        return {name: value for name, value in values if value != defaults[name]}
+
 
 @dataclass(frozen=True)
 class SearchSettings(FinetuneSettings):
@@ -100,12 +125,12 @@ class SearchSettings(FinetuneSettings):
         >>> SearchSettings("deepset/gbert-base", "ner", "train.jsonl", "tagger", trials=10)
 
     Attributes:
-        grid: Tries every point of a grid: geistbert.
-        trials: Samples this many settings and stops poor ones early. By default 20.
+        grid: Try every point of a grid: geistbert.
+        trials: Sample this many settings, and stop poor ones early. By default 20.
         lr: The peak learning rate. If it is given, it is not searched.
         batch_size: The rows in one optimizer step. If it is given, it is not searched.
         warmup: The share of the steps in which the rate rises. If it is given, it is not searched.
-        seeds: Repeats the winner with this many seeds, for the mean and the spread.
+        seeds: Repeat the winner with this many seeds, for the mean and the spread.
         folds: A search has none. Cross-validate its winner with `finetune`.
     """
 
@@ -136,13 +161,13 @@ class BaselineSettings(ReadSettings):
         task: What to learn: classify or multilabel.
         train: The labelled data to learn from.
         out: The folder to write.
-        dev: Data on which to choose the thresholds. By default, folds of `--train` serve.
+        dev: Data on which to choose the thresholds. By default, folds of --train serve.
         test: Data to score the result on.
-        folds: Also cross-validates on the training data, in this many folds.
-        min_label_count: Learns only the labels that have this many training examples.
+        folds: Also cross-validate on the training data, in this many folds.
+        min_label_count: Learn only the labels that have this many training examples.
         seed: The same seed gives the same splits.
-        overwrite: Replaces what the output folder holds.
-        resume: Goes on with the folds that an interrupted run did not finish.
+        overwrite: Replace what the output folder holds.
+        resume: Go on with the folds that an interrupted run did not finish.
     """
 
     task: str

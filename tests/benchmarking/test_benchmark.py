@@ -13,7 +13,6 @@ from markdown_it import MarkdownIt
 import geistmed
 from geistmed import BenchmarkSettings, GeistmedError, benchmark
 from geistmed.cards.history import History
-from geistmed.finetuning.benchmarking import ledger
 from geistmed.finetuning.runner import Runner
 from geistmed.training.checkpoints import MARKER, Checkpoints
 from tests.finetuning import toy
@@ -33,7 +32,6 @@ test = "classify/test.jsonl"
 columns = ["auroc"]
 """
 FILES = ["benchmark-state.json", "table.csv", "table.md", "table.png"]
-STORED = Path(__file__).parents[1] / "stored" / "1"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -149,7 +147,7 @@ def test_a_killed_benchmark_resumes_to_the_same_table_and_a_new_model_adds_only_
     process.start()
     process.join(300)
     assert process.exitcode == (-number if number == signal.SIGKILL else 1)
-    [unfinished] = settings.out.glob(f"{ledger.WORK_FOLDER}/*/*")
+    [unfinished] = settings.out.glob("unfinished-benchmark/*/*")
     assert (unfinished.name, any(unfinished.glob(f"checkpoint-*/{MARKER}"))) == ("seed-1", True)
     with pytest.raises(GeistmedError, match="holds a benchmark"):
         benchmark(first_only)
@@ -232,16 +230,3 @@ def test_all_data_and_models_are_checked_before_any_run(settings, desk, tmp_path
     assert "source on last: Rows of 64" in refusal(first=good, last=good | {"max_length": 64})
     assert not fits
     assert not settings.out.exists()
-
-
-def test_a_stored_benchmark_resumes_without_a_run(cli, tmp_path, fits, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
-    command = ["benchmark", "benchmark/suite.toml", "longformer", "nystromformer", "--out"]
-    resumed = cli(*command, "benchmark/out", "--resume", "--json").json
-    expected = json.loads(Path("benchmark/expected.json").read_text())
-    assert not fits
-    for cell, old in zip(resumed["results"], expected, strict=True):
-        assert [cell[key] for key in old] == [pytest.approx(value) for value in old.values()]
-
-    Path("benchmark/out", FILES[0]).write_text('{"format_version": 2}')
-    assert "newer geistmed" in cli(*command, "benchmark/out", "--resume").stderr

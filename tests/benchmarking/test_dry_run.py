@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 
 from geistmed import BenchmarkSettings, Document, benchmark
-from geistmed.finetuning.benchmarking import cost
-from geistmed.finetuning.splits import Splitter
+from geistmed.finetuning.benchmarking import cell
+from geistmed.finetuning.labelled import Splitter
 from geistmed.tasks.classify import CLASSIFY
 
 
@@ -43,8 +43,8 @@ def test_neither_a_slow_first_pass_nor_a_tiny_test_set_inflates_the_estimate(
         clock.seen.add(tokens)
         return []
 
-    monkeypatch.setattr(cost, "compute_logits", compute_logits)
-    monkeypatch.setattr(cost, "time", SimpleNamespace(perf_counter=lambda: clock.seconds))
+    monkeypatch.setattr(cell, "compute_logits", compute_logits)
+    monkeypatch.setattr(cell, "time", SimpleNamespace(perf_counter=lambda: clock.seconds))
     train = findings(500, "a " * 18)  # 20 tokens with the special ones
     result = dry_run(bert, tmp_path, train, findings(2, "a"))
     assert result.estimated_seconds == pytest.approx(2 * 3 * 500 * 20 / 1000, rel=0.05)

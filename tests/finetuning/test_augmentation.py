@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import geistmed
 from geistmed import Document, Entity, FinetuneSettings, plugins
-from geistmed.finetuning.learners import mentions, rows
-from geistmed.finetuning.learners.mentions import MentionSwapper
+from geistmed.finetuning.learners import rows
+from geistmed.finetuning.learners.rows import MentionSwapper
 from geistmed.finetuning.runner import Runner
 from geistmed.tasks.encoding import DocumentEncoder
 from tests import tiny
@@ -59,13 +59,11 @@ def test_a_name_is_swapped_alike_throughout_its_letter_in_half_of_the_epochs():
         return Document("", f"{name} und {name}", entities=spans)
 
     letters = [letter(f"N{number}") for number in range(200)]
-    swapped = MentionSwapper(letters, mentions.swap_share(letters))(
-        letters, np.random.default_rng(0)
-    )
+    swapped = MentionSwapper(letters, rows.swap_share(letters))(letters, np.random.default_rng(0))
     assert all(x.entities[0].text == x.entities[1].text for x in swapped)
     assert 80 < sum(x.text != y.text for x, y in zip(letters, swapped, strict=True)) < 120
-    assert mentions.swap_share(letters * 15) == pytest.approx(0.25)
-    assert mentions.swap_share(letters * 25) == 0
+    assert rows.swap_share(letters * 15) == pytest.approx(0.25)
+    assert rows.swap_share(letters * 25) == 0
 
 
 @given(st.integers(0, 40), st.floats(0, 1, exclude_max=True))

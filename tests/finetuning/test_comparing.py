@@ -14,9 +14,9 @@ from sklearn.metrics import f1_score
 
 import geistmed
 from geistmed import Document
+from geistmed.finetuning.labelled import Splitter
 from geistmed.finetuning.learners.job import FinetuneJob
-from geistmed.finetuning.splits import Splitter
-from geistmed.inference.evaluation.compare import paired_interval
+from geistmed.inference.evaluation.compare import f1_interval
 from geistmed.tasks.classify import CLASSIFY
 from geistmed.tasks.label_scores import packed
 from geistmed.tasks.multilabel import MULTILABEL
@@ -60,16 +60,22 @@ def test_differences_are_those_of_scikit_learn_and_scipy(cli, tmp_path):
     assert "two or more" in cli("compare", *files[:2], "--task", "multilabel").stderr
 
 
-@pytest.mark.parametrize("documents", [12, 100])
-def test_equal_systems_differ_about_one_time_in_twenty(documents):
-    rng, found = np.random.default_rng(documents), 0
+@pytest.mark.parametrize(("documents", "noise"), [(12, 0.4), (100, 0.4), (12, 0.2), (40, 0.1)])
+def test_the_interval_holds_the_true_difference_nineteen_times_in_twenty(documents, noise):
+    def draw(count):
+        """Gold, a system with this noise, and one with 0.4. Documents differ in difficulty."""
+        true, hard = rng.random((count, 20)) < 0.4, rng.random((count, 1))
+        return true, *(true ^ (rng.random(true.shape) < hard * most) for most in (noise, 0.4))
+
+    rng, missed = np.random.default_rng(documents), 0
+    true, *systems = draw(50_000)
+    above, below = (f1_score(true, system, average="micro") for system in systems)
     for _ in range(400):
-        true, hard = rng.random((documents, 20)) < 0.4, rng.uniform(0, 0.4, (documents, 1))
-        sides = (true, *(true ^ (rng.random(true.shape) < hard) for _ in range(2)))
+        sides = draw(documents)
         gold, *others = ([{(x,) for x in np.flatnonzero(row)} for row in side] for side in sides)
-        low, high = paired_interval(*(Counts(gold, one) for one in others), np.arange(documents))
-        found += low > 0 or high < 0
-    assert 0.025 <= found / 400 <= 0.075
+        low, high = f1_interval(*(Counts(gold, one) for one in others), np.arange(documents))
+        missed += not low <= above - below <= high
+    assert 0.025 <= missed / 400 <= 0.075
 
 
 def test_the_interval_of_a_macro_average_holds_its_estimate_with_rare_labels():

@@ -16,12 +16,15 @@ from sklearn.metrics import f1_score
 
 import geistmed
 from geistmed import DistillSettings, Document, GeistmedError, Predictor
-from geistmed.finetuning.distilling import copies, lessons
-from geistmed.finetuning.distilling.job import DistillJob
+from geistmed.finetuning.distilling import lessons
+from geistmed.finetuning.distilling.corpus import copy_count
+from geistmed.finetuning.distilling.lessons import DistillJob
 from geistmed.finetuning.distilling.teacher import Teacher
 from geistmed.hub.parts import TASK_STATE
 from tests import tiny
 from tests.finetuning import toy
+
+MAX_COPIES = "geistmed.finetuning.distilling.corpus.MAX_COPIES"
 
 
 def texts(task, count=120):
@@ -44,7 +47,7 @@ def distill(teacher, corpus, out, **settings):
 @pytest.fixture(autouse=True)
 def few_copies():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(copies, "MAX_COPIES", 1)
+        patch.setattr(MAX_COPIES, 1)
         yield
 
 
@@ -113,7 +116,7 @@ def test_the_command_writes_an_ordinary_model_with_the_tasks_files(teacher, cli,
 
 @pytest.mark.parametrize("has_labels", [False, True])
 def test_a_small_corpus_gets_copies_with_other_mentions(teacher, tmp_path, monkeypatch, has_labels):
-    monkeypatch.setattr(copies, "MAX_COPIES", 3)
+    monkeypatch.setattr(MAX_COPIES, 3)
     asked, add = [], lessons.Lessons.add
 
     def watched(self, network, documents, *arguments, **keywords):
@@ -142,8 +145,8 @@ def test_a_small_corpus_gets_copies_with_other_mentions(teacher, tmp_path, monke
 
 @pytest.mark.parametrize(("tokens", "wanted"), [(10, 10), (40_000, 5), (130_000, 0), (10**9, 0)])
 def test_copies_fade_out_as_the_corpus_grows(monkeypatch, tokens, wanted):
-    monkeypatch.setattr(copies, "MAX_COPIES", 10)
-    assert copies.copy_count(tokens, tokens) == wanted
+    monkeypatch.setattr(MAX_COPIES, 10)
+    assert copy_count(tokens, tokens) == wanted
 
 
 def test_the_divergences_are_those_of_the_probabilities():

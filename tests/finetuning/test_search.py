@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import geistmed
 from geistmed.errors import DivergedError, GeistmedError
 from geistmed.finetuning.learner import Trained
 from geistmed.finetuning.learners.loop import LoopLearner
@@ -83,7 +84,7 @@ def test_a_killed_search_repeats_no_finished_trial(cli, settings, tmp_path):
     assert "train data was" in cli(*command, "--resume", "--train", other).stderr
     state = out / "unfinished-runs" / "state.json"
     stored = state.read_text()
-    state.write_text('{"format_version": 2}')
+    state.write_text('{"format_version": 3}')
     assert "newer geistmed" in cli(*command, "--resume").stderr
     state.write_text(stored)
 
@@ -171,6 +172,45 @@ def test_trials_maximize_are_pruned_and_outlive_a_divergence(settings, landscape
     assert result.settings["warmup"] == best.warmup
     assert runs[8:] == [(replace(best, seed=1), "auroc")]
     assert len(result.metrics["seeds"]["f1"]["values"]) == 2
+
+
+def test_a_resumed_search_samples_and_prunes_as_an_unbroken_one(settings, landscape, tmp_path):
+    def score(choice):
+        if len(runs) == 10 + 9:
+            raise KeyboardInterrupt
+        return 1 - abs(choice.warmup - 0.1) - 100 * choice.lr
+
+    runs = landscape(score)
+    whole = search(settings(trials=10, epochs=3, out=tmp_path / "whole"))
+    assert "pruned" in {trial.state for trial in whole.trials[:8]}
+    with pytest.raises(KeyboardInterrupt):
+        search(settings(trials=10, epochs=3))
+    resumed = search(settings(trials=10, epochs=3, resume=True))
+    assert runs[19:] == runs[8:10]
+    assert [x.state for x in resumed.trials] == [x.state for x in whole.trials]
+
+
+def test_only_sampled_trials_need_optuna(settings, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    own, quick = replace(settings(), model="/no/model"), {"epochs": 1, "batch_size": 32}
+    with pytest.raises(GeistmedError, match=r"needs optuna.*\[search\]"):
+        search(own)
+    grid = settings(grid="geistbert", lr=1e-3, seeds=2, **quick)
+    assert len(search(grid).trials) == 1
+
+    def plan(**keys):
+        task = {"task": "classify", "train": own.train, "test": own.test} | quick | keys
+        suite, out = {"tasks": {"organs": task}}, tmp_path / "table"
+        return geistmed.benchmark(geistmed.BenchmarkSettings(suite, grid.model, out, dry_run=True))
+
+    assert plan().planned_runs == 3
+    with pytest.raises(GeistmedError, match=r"(?s)needs optuna.*Nothing was run"):
+        plan(trials=2)
+
+
+@pytest.mark.slow
+def test_optuna_is_not_imported_before_a_trial_is_sampled():
+    tiny.run_without("from geistmed import benchmark, finetune, search", "optuna")
 
 
 @pytest.mark.parametrize(

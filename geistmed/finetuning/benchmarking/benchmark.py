@@ -3,6 +3,8 @@
 import gc
 import logging
 import os
+import re
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,11 +17,12 @@ from geistmed.cards.markdown import duration
 from geistmed.claims import claim_folder, claiming, require_empty
 from geistmed.data.locations import input_paths
 from geistmed.errors import DivergedError, GeistmedError, require_positive
-from geistmed.finetuning.benchmarking.cell import Cell, CellResult, CheckedTask
-from geistmed.finetuning.benchmarking.ledger import Ledger
+from geistmed.finetuning.benchmarking.cell import PROFILE, SEARCH, Cell, CellResult
+from geistmed.finetuning.benchmarking.scoring import Scorer
 from geistmed.finetuning.benchmarking.settings import BenchmarkSettings
 from geistmed.finetuning.benchmarking.suite import SuiteTask, load_suite
 from geistmed.finetuning.benchmarking.table import short_names, write_tables
+from geistmed.finetuning.store import Record, Store
 from geistmed.hub.locate import locate
 from geistmed.hub.replacing import record_benchmark
 from geistmed.inference.resuming import model_digest
@@ -27,6 +30,9 @@ from geistmed.outputs import PathLike
 from geistmed.processes import holding_signals, process_count, stop_if_signalled
 
 log = logging.getLogger(__name__)
+
+STATE, WORK_FOLDER = "benchmark-state.json", "unfinished-benchmark"
+CELL_KEY = re.compile(r"[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
@@ -72,17 +78,17 @@ def benchmark(settings: BenchmarkSettings) -> BenchmarkResult:
         raise GeistmedError("A benchmark runs in one process. Start it without torchrun.")
     models, tasks = _chosen_models(settings), _chosen_tasks(settings)
     out = claim_folder(settings.out, True, [*_inputs(tasks), *models])
-    ledger = Ledger(out, settings.resume)
+    store = Store(out / STATE, out / WORK_FOLDER, settings.resume)
     if not (settings.overwrite or settings.dry_run):
-        _check_output(out, ledger, settings.resume)
-    columns = _checked_cells(tasks, models, ledger, out)
+        _check_output(out, store, settings.resume)
+    columns = _checked_cells(tasks, models, store, out)
     cells = [cell for column in columns for cell in column]
     planned_runs, estimate = sum(cell.missing_runs for cell in cells), _seconds_left(cells)
     log.info("Runs to do: %d, in roughly %s.", planned_runs, duration(estimate))
 
     if not settings.dry_run:
-        _tidy(ledger, cells, settings.resume)
-        ledger.write()
+        _tidy(store, cells, settings.resume)
+        store.write()
         _run(cells)
     table = [[cell.result(column[0]) for cell in column] for column in columns]
     if not settings.dry_run:
@@ -143,8 +149,8 @@ def _inputs(tasks: Sequence[SuiteTask]) -> list[Path]:
     return paths
 
 
-def _check_output(out: Path, ledger: Ledger, resume: bool) -> None:
-    if not ledger.file.exists():
+def _check_output(out: Path, store: Store, resume: bool) -> None:
+    if not store.file.exists():
         require_empty(out)
     elif not resume:
         raise GeistmedError(
@@ -154,20 +160,21 @@ def _check_output(out: Path, ledger: Ledger, resume: bool) -> None:
 
 
 def _checked_cells(
-    tasks: Sequence[SuiteTask], models: Sequence[PathLike], ledger: Ledger, out: Path
+    tasks: Sequence[SuiteTask], models: Sequence[PathLike], store: Store, out: Path
 ) -> list[list[Cell]]:
-    """Check the data, then the models, then each pair. Returns the cells of each task."""
-    problems, checked_tasks, digests = _Problems(), [], {}
+    """Check the data, then the models, then each pair, and return the cells of each task."""
+    problems, checked, digests = _Problems(), [], {}
     for task in tasks:
         with problems.of(f"Task {task.name}"):
-            checked_tasks.append(CheckedTask(task))
+            scorer = Scorer(task)
+            checked.append((scorer, scorer.identity()))
     for model in models:
         with problems.of(f"Model {model}"):
             digests[model] = model_digest(model)
     problems.refuse()
     columns = [
-        [Cell(task, model, digests[model], ledger, out) for model in models]
-        for task in checked_tasks
+        [Cell(scorer, model, identity | {"model": digests[model]}, store, out) for model in models]
+        for scorer, identity in checked
     ]
     for cell in (cell for column in columns for cell in column if not cell.is_finished):
         log.info("Checking %s.", cell.title)
@@ -177,14 +184,16 @@ def _checked_cells(
     return columns
 
 
-def _tidy(ledger: Ledger, cells: Sequence[Cell], resume: bool) -> None:
+def _tidy(store: Store, cells: Sequence[Cell], resume: bool) -> None:
     """Remove the checkpoints that no run will go on from, and point out those of other runs."""
-    finished = {folder for cell in cells for folder in cell.finished_folders()}
     keys = {cell.key for cell in cells}
-    for folder in ledger.unfinished():
-        if folder in finished or not resume:
-            ledger.remove(folder)
-        elif folder.parent.name not in keys:
+    for folder in sorted(store.folder.glob("*/*")):
+        key, name = folder.parent.name, f"{folder.parent.name}/{folder.name}"
+        if not CELL_KEY.fullmatch(key):
+            continue
+        if name in store.runs or not resume:
+            _remove_work(store, name)
+        elif key not in keys:
             log.warning(
                 "%s is an unfinished run of another model, task or setting. Delete it unless you "
                 "will go on with that.",
@@ -192,8 +201,13 @@ def _tidy(ledger: Ledger, cells: Sequence[Cell], resume: bool) -> None:
             )
 
 
+def _remove_work(store: Store, name: str) -> None:
+    shutil.rmtree(store.folder / name, ignore_errors=True)  # a search leaves a whole model there
+    store.discard(name)
+
+
 def _seconds_left(cells: Sequence[Cell]) -> float:
-    return sum(cell.missing_runs * cell.cost.seconds_per_run for cell in cells if not cell.errors)
+    return sum(cell.missing_runs * cell.seconds_per_run for cell in cells if not cell.errors)
 
 
 def _run(cells: Sequence[Cell]) -> None:
@@ -202,32 +216,33 @@ def _run(cells: Sequence[Cell]) -> None:
         if cell.is_finished:
             continue
         if cell.needs_search:
-            _attempt(cell, "search", cell.search, cell.folder(None))
+            _attempt(cell, SEARCH, "search", cell.search)
         for seed in [] if cell.needs_search else cell.missing_seeds:
-            _attempt(cell, f"seed {seed}", partial(cell.train, seed), cell.folder(seed))
-        cell.release()
-        if not cell.record.profile:
-            _attempt(cell, "fertility and perplexity", cell.measure_profile)
+            _attempt(cell, f"seed-{seed}", f"seed {seed}", partial(cell.train, seed))
+        cell.runner = None
+        if not cell.stored(PROFILE):
+            _attempt(cell, PROFILE, "fertility and perplexity", cell.profile)
         if 0 < (left := _seconds_left(cells)) < estimate:
             pace = (time.monotonic() - started) / (estimate - left)
             log.info("At this pace, about %s are left.", duration(pace * left))
 
 
-def _attempt(cell: Cell, name: str, work: Callable[[], None], folder: Path | None = None) -> None:
-    """Do one piece of a cell's work, and store it. A failure is noted, and ends nothing else."""
-    log.info("%s, %s.", cell.title, name)
+def _attempt(cell: Cell, part: str, title: str, work: Callable[[], Record]) -> None:
+    """Do one part of a cell's work, and store it. A failure is noted, and ends nothing else."""
+    log.info("%s, %s.", cell.title, title)
+    name = f"{cell.key}/{part}"
     with holding_signals():  # the loop stops at one, and a finished run is stored in spite of one
-        is_over = True
         try:
-            work()
+            record = work()
         except Exception as error:
             reason = str(error) if isinstance(error, GeistmedError) else repr(error)
-            log.warning("%s, %s failed: %s", cell.title, name, reason)
-            cell.errors.append(f"{name}: {reason}")
-            is_over = isinstance(error, DivergedError)  # others may go on from their checkpoints
-        cell.ledger.write()
-        if folder and is_over:
-            cell.ledger.remove(folder)
+            log.warning("%s, %s failed: %s", cell.title, title, reason)
+            cell.errors.append(f"{title}: {reason}")
+            if isinstance(error, DivergedError):  # others may go on from their checkpoints
+                _remove_work(cell.store, name)
+        else:
+            cell.store.finish(name, record)
+            _remove_work(cell.store, name)
         stop_if_signalled()
     gc.collect()  # a `Trainer` holds its model in a cycle
 

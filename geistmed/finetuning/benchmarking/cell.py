@@ -3,36 +3,37 @@
 import hashlib
 import json
 import logging
-from dataclasses import dataclass, fields, replace
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean, stdev
+from typing import Any
 
 from geistmed.cards.history import History
-from geistmed.data.formats import ReadSettings
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.benchmarking.cost import Cost
-from geistmed.finetuning.benchmarking.ledger import Ledger
 from geistmed.finetuning.benchmarking.scoring import ScoredRun, Scorer, paired_difference
-from geistmed.finetuning.benchmarking.suite import DATA_KEYS, RESERVED, SuiteTask
-from geistmed.finetuning.labelled import read_splits
-from geistmed.finetuning.learner import Run
+from geistmed.finetuning.learner import Learner
+from geistmed.finetuning.learners.encoder import EncoderLearner
+from geistmed.finetuning.learners.loop import LoopLearner
 from geistmed.finetuning.runner import Runner
-from geistmed.finetuning.search import TRIALS, SearchSettings, search, search_space
+from geistmed.finetuning.search import require_sampler, search, search_space
+from geistmed.finetuning.settings import SearchSettings
+from geistmed.finetuning.store import Record, Store
+from geistmed.grouping import groups_of
 from geistmed.hub.locate import locate
-from geistmed.inference.evaluation.cautions import cautions, overlaps
-from geistmed.inference.evaluation.compare import sampling_units
-from geistmed.inference.evaluation.exposure import pretraining_overlaps
 from geistmed.inference.evaluation.perplexity import measure_perplexity
+from geistmed.inference.inference import compute_logits
 from geistmed.outputs import PathLike
-from geistmed.pretraining.tokenization.fertility import FertilitySettings, fertility
-from geistmed.training.checkpoints import own_checkpoints
-from geistmed.training.hardware import Hardware
+from geistmed.pretraining.tokenization.fertility import fertility
+from geistmed.pretraining.tokenization.settings import FertilitySettings
+from geistmed.tasks.encoding import Encoded
+from geistmed.training.hardware import PASS_TOKENS, Hardware
 
 log = logging.getLogger(__name__)
 
-# The settings that may change between two commands on one folder. The data counts by its content.
-CHANGEABLE = {"seeds", "device", "precision", "micro_batch_size", "save_every", "report_to"}
-CHANGEABLE |= {*DATA_KEYS, *RESERVED, *(field.name for field in fields(ReadSettings))}
+SEARCH, PROFILE = "search", "profile"  # the parts of a cell's work beside its seeds
+TRAINING_FACTOR = 3  # a backward pass costs about twice a forward one
 
 
 @dataclass(frozen=True)
@@ -78,55 +79,44 @@ class CellResult:
     errors: list[str]
 
 
-class CheckedTask:
-    """A task of the suite whose data has been read and checked.
-
-    Attributes:
-        identity: All that decides a model's scores on it. Settings count only where they are not
-            the default, so that a later release may add some.
-    """
-
-    def __init__(self, suite_task: SuiteTask) -> None:
-        self.name, self.settings = suite_task.name, suite_task.settings
-        self.scorer = Scorer(suite_task)
-        self.identity = {"metric": self.scorer.name, "samples": self.scorer.fingerprint}
-        for field in fields(self.settings):
-            value = getattr(self.settings, field.name)
-            if field.name not in CHANGEABLE and value != field.default:
-                self.identity[field.name] = value
-        for role, data in read_splits(self.settings, self.scorer.task).items():
-            self.identity[f"{role} data"] = data.fingerprint
-            if role == "train" and (column := self.settings.group_column):
-                self.identity["patients"] = str(sampling_units(data.documents, column).tolist())
-
-
 class Cell:
-    """Runs what the ledger lacks for one model on one task, as `finetune --seeds` would.
+    """The runs of one model on one task, done as `finetune --seeds` would do them.
 
-    No fine-tuned model is saved. Each is scored from memory, and its checkpoints are then removed.
+    No fine-tuned model is saved, and each is scored from memory. The store gets figures only: no
+    text, no prediction and no path. There each part of the work is named KEY/PART, where the key
+    is a hash of the `identity`, which is all that decides the scores.
     """
 
     def __init__(
-        self, task: CheckedTask, model: PathLike, model_digest: str, ledger: Ledger, out: Path
+        self, scorer: Scorer, model: PathLike, identity: dict[str, Any], store: Store, out: Path
     ) -> None:
-        self.task, self.model, self.ledger = task, model, ledger
-        self.title = f"{model} on {task.name}"
-        self.settings = settings = replace(task.settings, model=model, out=out)
+        self.scorer, self.model, self.store = scorer, model, store
+        self.title = f"{model} on {scorer.title}"
+        self.settings = settings = replace(scorer.settings, model=model, out=out)
         self.seeds = range(settings.seed, settings.seed + settings.seeds)
-        identity = json.dumps(task.identity | {"model": model_digest}, sort_keys=True)
-        self.key = hashlib.sha256(identity.encode()).hexdigest()[:16]
-        self.record = ledger.record(self.key)
-        self.cost, self.trials = Cost(), 0
+        self.key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+        self.trials, self.seconds_per_run = 0, 0.0
+        self.documents_per_second: float | None = None
         self.errors: list[str] = []
-        self._runner: Runner | None = None  # holds the tokenized data while the seeds run
+        self.runner: Runner | None = None  # holds the tokenized data while the seeds run
+
+    def stored(self, part: str) -> Record:
+        """Return the record of a part of the work, which is empty unless that is finished."""
+        return self.store.runs.get(f"{self.key}/{part}", {})
+
+    @property
+    def runs(self) -> dict[int, ScoredRun]:
+        """The finished runs among the seeds that are asked for."""
+        records = {seed: self.stored(f"seed-{seed}") for seed in self.seeds}
+        return {seed: ScoredRun(**record) for seed, record in records.items() if record}
 
     @property
     def missing_seeds(self) -> list[int]:
-        return [seed for seed in self.seeds if str(seed) not in self.record.runs]
+        return [seed for seed in self.seeds if not self.stored(f"seed-{seed}")]
 
     @property
     def needs_search(self) -> bool:
-        return isinstance(self.settings, SearchSettings) and self.record.searched is None
+        return isinstance(self.settings, SearchSettings) and not self.stored(SEARCH)
 
     @property
     def missing_runs(self) -> int:
@@ -135,64 +125,49 @@ class Cell:
 
     @property
     def is_finished(self) -> bool:
-        return bool(self.record.profile) and not self.missing_seeds
-
-    def folder(self, seed: int | None) -> Path:
-        """Name the work folder of a seed, or with None that of the search."""
-        return self.ledger.work_folder(self.key, "search" if seed is None else f"seed-{seed}")
-
-    def finished_folders(self) -> list[Path]:
-        """List the work folders that nothing needs any more."""
-        folders = [self.folder(int(seed)) for seed in self.record.runs]
-        return folders if self.needs_search else [*folders, self.folder(None)]
+        return bool(self.stored(PROFILE)) and not self.missing_seeds
 
     def check(self) -> None:
         """Load the model and tokenize the data, as the runs will, and time the model."""
-        runner = Runner(self.settings, self.task.scorer.task)
+        runner = Runner(self.settings, self.scorer.task)
         epochs = runner.learner.hyperparameters.epochs
-        if isinstance(settings := self.settings, SearchSettings):
-            space = search_space(settings, runner)
-            epochs = space.epochs
-            self.trials = len(space.planned) if settings.grid else settings.trials or TRIALS
-        self.cost = Cost.measure(runner.learner, epochs)
+        if isinstance(self.settings, SearchSettings):
+            if self.needs_search:
+                require_sampler(self.settings)
+            space = search_space(self.settings, runner)
+            epochs, self.trials = space.epochs, space.trial_count(self.settings)
+        self.documents_per_second, self.seconds_per_run = _time(runner.learner, epochs)
 
-    def search(self) -> None:
+    def search(self) -> Record:
         """Find the hyperparameters. The search is not shown the test data."""
         assert isinstance(self.settings, SearchSettings)
-        folder = self.folder(None)
+        folder = self.store.folder / self.key / SEARCH
         if not (folder / "config.json").exists():
             search(replace(self.settings, out=folder, test=None, seeds=1, resume=True))
         winner = History.read(folder).steps[-1].settings
         names = ("lr", "batch_size", "warmup", "epochs")
-        self.record.searched = {name: winner[name] for name in names if name in winner}
+        return {name: winner[name] for name in names if name in winner}
 
-    def train(self, seed: int) -> None:
+    def train(self, seed: int) -> Record:
         """Fine-tune with one seed, from its last checkpoint if there is one, and score that."""
-        runner = self._runner = self._runner or Runner(self.settings, self.task.scorer.task)
-        chosen = replace(runner.learner.hyperparameters, **self.record.searched or {}, seed=seed)
-        metric, folder = runner.task.metric, self.folder(seed)
+        runner = self.runner = self.runner or Runner(self.settings, self.scorer.task)
+        chosen = replace(runner.learner.hyperparameters, **self.stored(SEARCH), seed=seed)
+        metric = runner.task.metric
         if isinstance(self.settings, SearchSettings):
             metric = search_space(self.settings, runner).metric
-        trained, outcome = runner.fit(Run(chosen, metric, folder, bool(own_checkpoints(folder))))
+        trained, outcome = runner.fit(self.store.run(f"{self.key}/seed-{seed}", chosen, metric))
         runner.score(trained, outcome, ("validation",))  # which tunes the thresholds
-        gold, predicted = runner.data["test"].documents, runner.learner.predict(trained, "test")
-        warnings = cautions(runner.task, gold, predicted, "test")
-        train = runner.data["train"].documents
-        warnings += overlaps(train, gold, "test", self.settings.group_column)
-        warnings += pretraining_overlaps(runner.learner.history, gold)
-        warnings += runner.notes
-        scorer = self.task.scorer
-        self.record.runs[str(seed)] = run = scorer.score(predicted, outcome.seconds, warnings)
-        log.info("Test %s: %.4f", scorer.name, run.scores[scorer.key])
+        predicted = runner.learner.predict(trained, "test")
+        warnings = runner.warnings("test", runner.data["test"].documents, predicted) + runner.notes
+        run = self.scorer.score(predicted, outcome.seconds, warnings)
+        log.info("Test %s: %.4f", self.scorer.name, run.scores[self.scorer.key])
+        return asdict(run)
 
-    def release(self) -> None:
-        self._runner = None
-
-    def measure_profile(self) -> None:
+    def profile(self) -> Record:
         """Measure the model as it was given, on the test texts."""
-        profile = {"documents_per_second": self.cost.documents_per_second}
-        if self.task.scorer.task.auto_class is not None:
-            documents = self.task.scorer.gold.documents
+        profile = {"documents_per_second": self.documents_per_second}
+        if self.scorer.task.auto_class is not None:
+            documents = self.scorer.gold.documents
             counted = fertility(FertilitySettings(documents, self.model))
             profile["fertility"] = counted.tokenizers[0].fertility
             hardware = Hardware.choose(self.settings.device, self.settings.precision)
@@ -202,27 +177,20 @@ class Cell:
                 profile["perplexity"] = measured["perplexity"]
             except GeistmedError as error:  # such a model can still be fine-tuned
                 log.info("%s", error)
-        self.record.profile = profile
-
-    @property
-    def runs(self) -> dict[int, ScoredRun]:
-        """The finished runs among the seeds that are asked for."""
-        stored = self.record.runs
-        return {seed: stored[str(seed)] for seed in self.seeds if str(seed) in stored}
+        return profile
 
     def result(self, reference: "Cell") -> CellResult:
         """Sum up the runs, and set them against the first model's on the same task."""
-        scorer, runs, profile = self.task.scorer, list(self.runs.values()), self.record.profile
+        scorer, runs, profile = self.scorer, list(self.runs.values()), self.stored(PROFILE)
         values = [run.scores[scorer.key] for run in runs]
-        shared = [seed for seed in self.runs if seed in reference.runs]
+        rivals = {} if reference is self else reference.runs
         difference = interval = None
-        if shared and reference is not self:
-            pairs = [(self.runs[seed], reference.runs[seed]) for seed in shared]
+        if pairs := [(run, rivals[seed]) for seed, run in self.runs.items() if seed in rivals]:
             difference, interval = paired_difference(pairs, scorer.key, scorer.unit_count)
         keys = dict.fromkeys(key for run in runs for key in run.scores)
         return CellResult(
             model=str(self.model),
-            task=self.task.name,
+            task=scorer.title,
             metric=scorer.name,
             mean=fmean(values) if values else None,
             std=stdev(values) if len(values) > 1 else None,
@@ -233,7 +201,7 @@ class Cell:
             scores={
                 key: fmean(run.scores[key] for run in runs if key in run.scores) for key in keys
             },
-            searched=self.record.searched,
+            searched=self.stored(SEARCH) or None,
             fertility=profile.get("fertility"),
             perplexity=profile.get("perplexity"),
             documents_per_second=profile.get("documents_per_second"),
@@ -241,3 +209,36 @@ class Cell:
             warnings=list(dict.fromkeys(warning for run in runs for warning in run.warnings)),
             errors=self.errors,
         )
+
+
+def _tokens(documents: Iterable[Encoded]) -> int:
+    return sum(len(window.input_ids) for encoded in documents for window in encoded.windows)
+
+
+def _time(learner: Learner, epochs: int) -> tuple[float | None, float]:
+    """Return the test documents that the network reads in a second, and a guess at a run's time."""
+    if not isinstance(learner, EncoderLearner):
+        return None, 0.0
+    network, hardware = learner.head.load(), learner.training_hardware
+    hardware.hold(network)
+
+    def seconds_for(documents: list[Encoded]) -> float:
+        """Time a sample from all over the documents twice, since a first pass sets up kernels."""
+        budget, timings = PASS_TOKENS[hardware.kind], []
+        spread_out = documents[:: max(_tokens(documents) // budget, 1)]
+        sample = next(groups_of(spread_out, lambda encoded: _tokens([encoded]), budget))
+        for _ in range(2):
+            started = time.perf_counter()
+            list(compute_logits(network, learner.encoder, sample, hardware))
+            timings.append(time.perf_counter() - started)
+        return min(timings) * _tokens(documents) / _tokens(sample)
+
+    train, validation, test = (learner.encoded[role] for role in ("train", "validation", "test"))
+    testing = seconds_for(test)
+    if isinstance(learner, LoopLearner):
+        rows = [replace(train[0], windows=[window]) for window, _ in learner.rows.typical]
+        validating = testing * _tokens(validation) / _tokens(test)
+        training = epochs * (TRAINING_FACTOR * seconds_for(rows) + validating)
+    else:  # a frozen encoder reads each text once
+        training = seconds_for(train + validation)
+    return len(test) / testing, training + testing

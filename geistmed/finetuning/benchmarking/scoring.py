@@ -8,19 +8,22 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from geistmed import plugins
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError, listed
 from geistmed.finetuning.benchmarking.suite import SuiteTask
-from geistmed.inference.evaluation.compare import sampling_units
+from geistmed.finetuning.labelled import read_splits
+from geistmed.finetuning.settings import UNRECORDED
+from geistmed.inference.evaluation.compare import paired_interval, sampling_units
 from geistmed.inference.evaluation.labelled_set import LabelledSet
 from geistmed.inference.evaluation.metrics import OFFICIAL_METRICS, check_metric, measure, tally
 from geistmed.processes import stop_if_signalled
-from geistmed.tasks.scores import CONFIDENCE, resample
+from geistmed.tasks.scores import resample
 from geistmed.tasks.task import averages
 
 # A score that no tally gives is computed anew for each sample, so it gets fewer of them.
@@ -45,15 +48,17 @@ class ScoredRun:
 
 
 class Scorer:
-    """A task's test set, with the metric that the suite asks for.
+    """A task of the suite, with its test set and the metric that the suite asks for.
 
     Attributes:
+        title: The task's name in the suite.
         key: The key of the task's scores that the table shows.
         name: The name of that metric in the results.
         units: For each document, the number of what is resampled: its patient, or itself.
     """
 
     def __init__(self, suite_task: SuiteTask) -> None:
+        self.title, self.settings = suite_task.name, suite_task.settings
         settings, wanted = suite_task.settings, suite_task.metric
         assert settings.test is not None
         self.task = plugins.load("tasks", settings.task)
@@ -86,11 +91,25 @@ class Scorer:
                 f"{listed([*known, *self.task.official_metrics], most=50)}."
             )
 
-    @property
-    def fingerprint(self) -> str:
-        """Identifies the bootstrap samples. Only runs that met the same ones can be paired."""
+    def identity(self) -> dict[str, Any]:
+        """Read and check all the data, and return all that decides a model's scores on the task.
+
+        Settings count only where they are not the default, so that a later release may add some.
+        """
+        settings = self.settings
+        given = settings.given_to_the_learner().items()
+        identity = {name: value for name, value in given if name not in UNRECORDED}
+        for name in ("task", "seed", "grid", "trials"):
+            if value := getattr(settings, name, None):
+                identity[name] = value
+        for role, data in read_splits(settings, self.task).items():
+            identity[f"{role} data"] = data.fingerprint
+            if role == "train" and (column := settings.group_column):
+                identity["patients"] = str(sampling_units(data.documents, column).tolist())
+        # Only runs that met the same bootstrap samples can be paired.
         first_sample = next(resample(self.unit_count))[self.units, 0]
-        return hashlib.sha256(first_sample.astype("<i8").tobytes()).hexdigest()[:16]
+        samples = hashlib.sha256(first_sample.astype("<i8").tobytes()).hexdigest()[:16]
+        return identity | {"metric": self.name, "samples": samples}
 
     def score(self, predicted: list[Document], seconds: float, warnings: list[str]) -> ScoredRun:
         labelled = LabelledSet(predicted)
@@ -120,31 +139,12 @@ class Scorer:
         return values
 
 
-def _margin(variance: float, count: int) -> float:
-    """Return half the interval of a mean of `count` values that has this variance."""
-    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
-
-
 def paired_difference(
     pairs: Sequence[tuple[ScoredRun, ScoredRun]], key: str, units: int
 ) -> tuple[float, list[float] | None]:
-    """Return by how much the first run of each seed's pair beats the second, and its interval.
-
-    The mean difference has two sources of noise. Its variance over the documents comes from the
-    bootstrap, and that over the seeds from their differences. Each gives a Student's margin, and
-    the two add up in quadrature. With three seeds, Welch's test or a bootstrap over the seeds would
-    show false differences too often.
-    """
-    by_seed = np.array([run.scores[key] - reference.scores[key] for run, reference in pairs])
-    mean, seeds = float(by_seed.mean()), len(pairs)
+    """Return by how much the first run of each seed's pair beats the second, and its interval."""
+    by_seed = [run.scores[key] - reference.scores[key] for run, reference in pairs]
     count = min(len(run.resampled) for pair in pairs for run in pair)
     samples = np.array([[run.resampled[:count] for run in pair] for pair in pairs], dtype=float)
     by_sample = (samples[:, 0] - samples[:, 1]).mean(0)  # NaN where a score is undefined
-    by_sample = by_sample[np.isfinite(by_sample)]
-    if units < 2 or len(by_sample) < 2:
-        return mean, None
-    # A bootstrap's variance is too small by (n - 1) / n.
-    margin = _margin(by_sample.var(ddof=1) * units / (units - 1), units)
-    if seeds > 1:
-        margin = math.hypot(margin, _margin(by_seed.var(ddof=1) / seeds, seeds))
-    return mean, [max(mean - margin, -1.0), min(mean + margin, 1.0)]
+    return fmean(by_seed), paired_interval(by_seed, by_sample, units)

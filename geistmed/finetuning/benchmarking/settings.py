@@ -21,15 +21,15 @@ class BenchmarkSettings:
         models: The folders or Hub ids of the models. The others are compared with the first.
         out: The folder for the tables and the finished runs' scores.
         seeds: The number of runs for each model and task. By default the suite's, or else 3.
-        only: Runs only the tasks of these names. By default all.
+        only: Run only the tasks of these names. By default all.
         data: The folder at which the suite's paths start. By default that of the suite's file, or
             the working folder for a shipped suite.
         device: cpu, cuda or mps, in place of the suite's choice.
         precision: fp32 or bf16, in place of the suite's choice.
-        dry_run: Only checks the data and the models, and says how much there is to do.
-        cards: Adds the results to the cards of the models in folders that geistmed wrote.
-        resume: Keeps the runs in `--out`, and does only those that are missing.
-        overwrite: Drops the runs in `--out`.
+        dry_run: Only check the data and the models, and estimate the time.
+        cards: Add the results to the cards of the models in folders that geistmed wrote.
+        resume: Keep the runs in --out, and do only those that are missing.
+        overwrite: Drop the runs in --out.
     """
 
     suite: PathLike | Mapping[str, Any]

@@ -10,8 +10,7 @@ from typing import Any, get_args
 
 from geistmed.data.locations import HUB_PREFIX
 from geistmed.errors import GeistmedError, check_format_version, listed
-from geistmed.finetuning.search import SearchSettings
-from geistmed.finetuning.settings import FinetuneSettings
+from geistmed.finetuning.settings import FinetuneSettings, SearchSettings
 from geistmed.outputs import PathLike
 
 FORMAT_VERSION = 1
@@ -20,10 +19,7 @@ DEFAULT_SEEDS = 3
 DATA_KEYS = ("train", "dev", "test")
 # What the benchmark sets itself, or has no place for in its table.
 RESERVED = ("model", "out", "resume", "overwrite", "folds", "vary")
-# The type of each key.
-KEYS: dict[str, Any] = {
-    field.name: field.type for field in fields(SearchSettings) if field.name not in RESERVED
-} | {"metric": str, "columns": list, "source": str}
+OWN_KEYS = {"metric": str, "columns": list, "source": str}
 _TYPE_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -105,25 +101,26 @@ def _checked(table: Any) -> dict[str, Any]:
     """Return a table's keys as the settings spell them, with values of the right types."""
     if not isinstance(table, Mapping):
         raise GeistmedError("this is no table. Write its keys below a line [tasks.NAME].")
+    types = {field.name: field.type for field in fields(SearchSettings)} | OWN_KEYS
     checked = {}
     for written, value in table.items():
         key = written.strip().lower().lstrip("-").replace("-", "_")
         if key in RESERVED:
             raise GeistmedError(f"a suite cannot set '{written}'. Remove that key.")
-        if key not in KEYS:
-            nearest = get_close_matches(key, KEYS, 1)
+        if key not in types:
+            nearest = get_close_matches(key, types.keys() - RESERVED, 1)
             advice = (
                 f"Did you mean '{nearest[0]}'?" if nearest else "The keys are finetune's options."
             )
             if isinstance(value, Mapping):
                 advice = 'Put a name that has a dot in quotes: [tasks."name.1"].'
             raise GeistmedError(f"the key '{written}' is unknown. {advice}")
-        checked[key] = value if key in DATA_KEYS else _typed(key, value)
+        checked[key] = value if key in DATA_KEYS else _typed(key, value, types[key])
     return checked
 
 
-def _typed(key: str, value: Any) -> Any:
-    kinds = get_args(KEYS[key]) or (KEYS[key],)
+def _typed(key: str, value: Any, hint: Any) -> Any:
+    kinds = get_args(hint) or (hint,)
     if kinds[0] is list and isinstance(value, str):
         value = [value]
     elif type(value) is int and kinds[0] in (float, str):  # `warmup = 0`, `label_column = 3`

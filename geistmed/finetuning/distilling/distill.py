@@ -15,13 +15,10 @@ from geistmed.data.corpora import corpus_paths
 from geistmed.data.document import Document
 from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError, count_of, listed
-from geistmed.finetuning.distilling.comparison import Comparison
-from geistmed.finetuning.distilling.copies import copy_count, swapped_copies
-from geistmed.finetuning.distilling.job import DistillJob
-from geistmed.finetuning.distilling.lessons import Lessons
+from geistmed.finetuning.distilling.corpus import Corpus, copy_count, swapped_copies
+from geistmed.finetuning.distilling.lessons import DistillJob, Lessons
 from geistmed.finetuning.distilling.settings import DistillSettings
-from geistmed.finetuning.distilling.teacher import Teacher
-from geistmed.finetuning.distilling.texts import Corpus
+from geistmed.finetuning.distilling.teacher import Comparison, Teacher
 from geistmed.finetuning.labelled import LabelledData, Splits
 from geistmed.finetuning.settings import WARMUP, Hyperparameters
 from geistmed.hub import narrow
@@ -244,10 +241,10 @@ def _measure(step: Step, comparison: Comparison, corpus: Corpus, labelled: Split
     log.info(
         "Comparing both models on %s.", count_of(corpus.is_held_out.sum(), "held-out document")
     )
-    held_out = comparison.on_unlabelled(corpus.documents(corpus.is_held_out))
-    agreement = task.score(held_out.by_teacher, held_out.by_student)[task.metric]
-    step.metrics = {"agreement": agreement, "speedup": held_out.speedup}
-    predictions = sum(len(task.items(document)) for document in held_out.by_teacher)
+    by_teacher, by_student, speedup = comparison.on_unlabelled(corpus.documents(corpus.is_held_out))
+    agreement = task.score(by_teacher, by_student)[task.metric]
+    step.metrics = {"agreement": agreement, "speedup": speedup}
+    predictions = sum(len(task.items(document)) for document in by_teacher)
     if predictions < ENOUGH_PREDICTIONS:
         step.warnings.append(
             f"The teacher made {count_of(predictions, 'prediction')} in the held-out text, too "

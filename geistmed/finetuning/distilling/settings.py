@@ -25,7 +25,7 @@ class DistillSettings(TrainingSettings):
             or Hub datasets.
         out: The folder to write.
         layers: The student's layers. By default it has a third of the teacher's.
-        width: Makes a narrow student of this width, such as 192, with three layers by default. It
+        width: Make a narrow student of this width, such as 192, with three layers by default. It
             keeps only the teacher's word vectors, so it is far faster and needs far more text.
         train: Labelled data, whose labels the student learns too.
         test: Labelled data on which both models are scored.

@@ -8,9 +8,8 @@ import numpy as np
 from scipy.special import expit
 
 from geistmed.cards.history import History
-from geistmed.finetuning.labelled import Splits
+from geistmed.finetuning.labelled import Splits, Splitter
 from geistmed.finetuning.learner import Learner, Run, Trained
-from geistmed.finetuning.splits import Splitter
 from geistmed.tasks.baseline import LexicalTask
 from geistmed.tasks.label_scores import packed, truth_matrix
 from geistmed.tasks.lexical import Lexical, count_features

@@ -1,6 +1,8 @@
 """The learner of `coding`: a frozen encoder, a head on its stored vectors, and a lexical model."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -8,31 +10,147 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.special import expit
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, linear
 
 from geistmed import progress
 from geistmed.data.document import Document
-from geistmed.errors import GeistmedError, count_of
+from geistmed.errors import DivergedError, GeistmedError, count_of
 from geistmed.finetuning.labelled import Splits
 from geistmed.finetuning.learner import Run, Trained
 from geistmed.finetuning.learners.baseline import FoldValidation
-from geistmed.finetuning.learners.encoder import EncoderLearner
-from geistmed.finetuning.learners.heads import Head, output_layer
-from geistmed.finetuning.learners.label_attention import TokenVectors, attended, fit_head, log_odds
+from geistmed.finetuning.learners.encoder import EncoderLearner, Head, output_layer
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
 from geistmed.hub.models import load_config
 from geistmed.inference.inference import compute_logits
+from geistmed.outputs import writing
 from geistmed.processes import process_count, stop_if_signalled
+from geistmed.spool import Spool
 from geistmed.tasks.coding import CodingTask, blend_terms, blended
 from geistmed.tasks.encoding import join_windows
 from geistmed.tasks.label_scores import packed
 from geistmed.tasks.lexical import Lexical
 from geistmed.tasks.multilabel import THRESHOLD, best_threshold, with_labels
+from geistmed.training.hardware import Hardware
+from geistmed.training.job import Schedule
+from geistmed.training.loop import rate_factor
 
 log = logging.getLogger(__name__)
+
+# Attention that sharpens before the votes mean anything settles on the wrong words.
+VOTE_RATE_FACTOR = 4
+DECAY = 1.2  # weight decay x rate x steps, so that a long run is held back no more than a short
+# This share of the steps sees a random half of each document, so that a few words are not learned
+# by heart. The last ones see it whole, for the codes that do rest on one word.
+HALVED = 2 / 3
 
 DEPTH = 2 / 3  # the share of the layers that is kept: the last ones serve to guess masked words
 RATE, BATCH_SIZE = 1e-3, 8
 STEPS, MIN_EPOCHS, MAX_EPOCHS = 600, 4, 30
+
+
+class TokenVectors:
+    """Each text's (tokens, hidden), on disk in `folder`: 1.5 KB a token for a base model."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._spool = folder, Spool[np.ndarray](folder)
+        self._places: dict[str, int] = {}
+        self._tokens: dict[str, int] = {}
+        self._moments: dict[str, np.ndarray] = {}  # the sums of the vectors, and of their squares
+
+    def add(self, text: str, states: np.ndarray) -> None:
+        with writing(self._folder):
+            self._spool.append(states.astype(np.float16, order="C"))
+        self._places[text], self._tokens[text] = len(self._spool) - 1, len(states)
+        self._moments[text] = np.stack([states.sum(0), np.square(states).sum(0)])
+
+    def __contains__(self, text: str) -> bool:
+        return text in self._places
+
+    def __getitem__(self, text: str) -> Tensor:
+        return torch.from_numpy(self._spool[self._places[text]])
+
+    def standard(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """Return each dimension's mean and deviation. A few of BERT's dwarf the rest."""
+        tokens = max(sum(self._tokens[text] for text in texts), 1)
+        sums = sum(self._moments[text].astype(float) for text in texts)
+        mean, square = torch.from_numpy(sums / tokens)
+        return mean.float(), (square - mean**2).clamp(min=1e-6).sqrt().float()
+
+
+def attended(outputs: Tensor) -> Tensor:
+    """Turn (tokens, 2 * codes) into (codes,), as `tasks.coding.attend` does."""
+    attention, votes = outputs.T.float().contiguous().chunk(2)
+    return (attention.softmax(1) * votes).sum(1)
+
+
+def log_odds(truth: np.ndarray) -> np.ndarray:
+    """Turn (documents, codes) into (codes,), finite also for a code that all or none have."""
+    return np.log((truth.sum(0) + 0.5) / ((~truth).sum(0) + 0.5))
+
+
+def _half(vectors: Tensor) -> Tensor:
+    return vectors[torch.randperm(len(vectors))[len(vectors) // 2 :]]
+
+
+def fit_head(
+    stored: TokenVectors,
+    texts: Sequence[str],
+    truth: np.ndarray,
+    hyperparameters: Hyperparameters,
+    hardware: Hardware,
+) -> nn.Linear:
+    """Train the head on standardized vectors, and return it as a linear map of the raw ones."""
+    if hardware.half == torch.float16:  # without loss scaling, small gradients would become zero
+        hardware = replace(hardware, half=None)
+    torch.manual_seed(hyperparameters.seed)
+    mean, deviation = (moment.to(hardware.kind) for moment in stored.standard(texts))
+    attention, votes = (nn.Parameter(mean.new_zeros(truth.shape[1], len(mean))) for _ in range(2))
+    # Added to every code's attention: a rare code learns from the others where to look.
+    common = nn.Parameter(torch.zeros_like(mean))
+    bias = nn.Parameter(torch.from_numpy(log_odds(truth)).to(mean))
+
+    steps = hyperparameters.epochs * -(-len(texts) // hyperparameters.batch_size)
+    schedule = Schedule(
+        steps, round(hyperparameters.warmup * steps), hyperparameters.batch_size, 0, steps
+    )
+    groups: list[dict[str, Any]] = [
+        {"params": [attention, common]},
+        {"params": [votes], "lr": VOTE_RATE_FACTOR * hyperparameters.lr},
+        {"params": [bias], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(
+        groups, hyperparameters.lr, weight_decay=DECAY / steps / hyperparameters.lr, fused=True
+    )
+    rate = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(schedule, step))
+    epochs = (
+        torch.randperm(len(texts)).split(hyperparameters.batch_size)
+        for _ in range(hyperparameters.epochs)
+    )
+    batches = progress.track(
+        (batch.tolist() for epoch in epochs for batch in epoch), "Training", steps
+    )
+    for step, batch in enumerate(batches):
+        stop_if_signalled()
+        whole = (stored[texts[index]] for index in batch)
+        documents = map(_half, whole) if step < HALVED * steps else whole
+        with hardware.autocast():
+            weight = torch.cat([attention + common, votes]).to(hardware.half or mean.dtype)
+            standardized = (vectors.to(mean).sub_(mean).div_(deviation) for vectors in documents)
+            by_document = [attended(linear(vectors, weight)) for vectors in standardized]
+            logits = torch.stack(by_document) + bias
+        targets = torch.from_numpy(truth[batch]).to(logits)
+        binary_cross_entropy_with_logits(logits, targets).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        rate.step()
+    weight = torch.cat([attention + common, votes]).detach() / deviation
+    if not weight.isfinite().all():
+        raise DivergedError("The training diverged. Use a lower --lr.")
+    head = nn.Linear(len(mean), len(weight))
+    head.weight.data = weight
+    head.bias.data = torch.cat([torch.zeros_like(bias), bias]).detach() - weight @ mean
+    return head.requires_grad_(False)
 
 
 def best_blend(truth: np.ndarray, terms: dict[str, np.ndarray]) -> dict[str, float]:
@@ -54,7 +172,7 @@ def shared_threshold(truth: np.ndarray, probabilities: np.ndarray) -> float:
 
 
 class CodingLearner(FoldValidation, EncoderLearner):
-    """The encoder reads each text once. A run takes minutes, so it writes no checkpoints."""
+    """A learner whose encoder reads each text once. Its runs are short and have no checkpoints."""
 
     takes = EncoderLearner.takes | {"lr", "batch_size", "epochs", "warmup"}
 
@@ -86,7 +204,7 @@ class CodingLearner(FoldValidation, EncoderLearner):
         self.hyperparameters = Hyperparameters.unless_given(self.settings, RATE, batch_size, epochs)
 
     def _fitted_lexical(self) -> tuple[Lexical, np.ndarray]:
-        """The lexical model and its held-out logits are the same for every seed and trial."""
+        """Return the lexical model and its held-out logits, which all seeds and trials share."""
         self._lexical = self._lexical or self.fit_lexical(self.is_train)
         return self._lexical
 

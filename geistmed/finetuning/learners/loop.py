@@ -10,13 +10,19 @@ from transformers import set_seed
 from geistmed.cards.history import History
 from geistmed.errors import count_of
 from geistmed.finetuning.labelled import Splits
-from geistmed.finetuning.learner import OPTIONAL_SETTINGS, Run, Trained
+from geistmed.finetuning.learner import Run, Trained
 from geistmed.finetuning.learners.encoder import EncoderLearner
 from geistmed.finetuning.learners.job import FinetuneJob
-from geistmed.finetuning.learners.mentions import MentionSwapper, swap_share
-from geistmed.finetuning.learners.rows import PASSAGE_TOKENS, AugmentedRows, FixedRows
-from geistmed.finetuning.settings import Hyperparameters
+from geistmed.finetuning.learners.rows import (
+    PASSAGE_TOKENS,
+    AugmentedRows,
+    FixedRows,
+    MentionSwapper,
+    swap_share,
+)
+from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
 from geistmed.modeling.configuration import LongConfig
+from geistmed.tasks.task import Task
 from geistmed.training.checkpoints import Checkpoints
 from geistmed.training.loop import train
 from geistmed.training.lora import add_lora, save_adapter
@@ -36,8 +42,11 @@ BERT_TOKENS = 512  # a model that reads more was chosen for long documents
 class LoopLearner(EncoderLearner):
     """Fine-tunes the whole network, or LoRA adapters, and keeps the best epoch."""
 
-    takes = OPTIONAL_SETTINGS
     rows: FixedRows
+
+    def __init__(self, settings: FinetuneSettings, task: Task) -> None:
+        self.takes = frozenset(settings.for_the_learner())  # all of them
+        super().__init__(settings, task)
 
     def prepare(self, data: Splits, labels: list[str]) -> None:
         settings, documents = self.settings, data["train"].documents
@@ -47,7 +56,7 @@ class LoopLearner(EncoderLearner):
             settings.vary or (share and settings.augment and not settings.truncate)
         )
         super().prepare(data, labels)
-        self.shared_settings |= {"augment": self.augments, "validate": settings.validate}
+        self.settled["augment"] = self.augments
         arguments = (self.task, self.encoder, self.encoded["train"], self.config.label2id)
         if self.augments:
             self.rows = AugmentedRows(*arguments, settings.vary or MentionSwapper(documents, share))
@@ -56,7 +65,7 @@ class LoopLearner(EncoderLearner):
         self.hyperparameters = self._default_hyperparameters()
 
     def window_length(self, limit: int) -> int:
-        """A model that has learned from passages does best on windows of the same length."""
+        """Choose short windows for a model that learns from passages, since it does best so."""
         is_long = isinstance(self.config, LongConfig) or limit > BERT_TOKENS
         if self.augments and self.task.swaps_mentions and not (is_long or self.settings.max_length):
             return min(limit, PASSAGE_TOKENS)

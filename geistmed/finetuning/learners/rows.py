@@ -3,19 +3,26 @@
 Because nothing else decides them, a resumed run sees the same rows as an unbroken one.
 """
 
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from itertools import cycle, islice
 from math import ceil
 
 import numpy as np
 
-from geistmed.data.document import Document
+from geistmed.data.document import Document, Entity
 from geistmed.finetuning.settings import Hyperparameters, Vary
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.tags import touched_words
 from geistmed.tasks.task import Task
 
 Row = tuple[Window, np.ndarray]  # what the network reads, and its target
+
+MAX_SWAPPED = 0.5  # the share of the mentions
+# The share fades to zero between these numbers of mentions, since so many vary enough as they are.
+FEW_MENTIONS, PLENTY_OF_MENTIONS = 2_000, 10_000
 
 POOL = 16  # batches within which rows are sorted by length, which saves padding
 PASSAGE_TOKENS = 128
@@ -25,25 +32,101 @@ LATE_SHARE = 0.2  # the last epochs, one of which is kept
 WHOLE_SHARE = 0.25
 
 
+def swap_share(documents: Sequence[Document]) -> float:
+    """Return the share of the mentions that each epoch should swap."""
+    mentions = sum(len(document.entities or ()) for document in documents)
+    return float(np.interp(mentions, [FEW_MENTIONS, PLENTY_OF_MENTIONS], [MAX_SWAPPED, 0.0]))
+
+
+def _kind(entity: Entity) -> Hashable:
+    """Return the label with the attributes, since some follow from the words, as a side does."""
+    return entity.label, frozenset(entity.attributes.items())
+
+
+def _swappable(document: Document) -> list[Entity]:
+    """Return the entities that have no gaps and overlap no other, in the order of the text."""
+    covering = np.zeros(len(document.text), dtype=int)
+    for entity in document.entities or ():
+        covering[entity.start : entity.end] += 1
+    return [
+        entity
+        for entity in sorted(document.entities or ())
+        if not entity.fragments and covering[entity.start : entity.end].max(initial=0) == 1
+    ]
+
+
+class MentionSwapper:
+    """Mention replacement (Dai and Adel 2020), for a `share` of the mentions.
+
+    From a few letters, a tagger learns their names and places by heart. If the mentions change in
+    every epoch, it has to learn their context. The new ones are of the same kind, and from the
+    same documents. A mention that recurs is swapped alike throughout its document.
+    """
+
+    def __init__(self, documents: Sequence[Document], share: float) -> None:
+        self.share = share
+        self.mentions: dict[Hashable, list[str]] = defaultdict(list)
+        for document in documents:
+            for entity in _swappable(document):
+                self.mentions[_kind(entity)].append(entity.text)
+
+    def __call__(self, documents: list[Document], random: np.random.Generator) -> list[Document]:
+        return [self._swap(document, random) for document in documents]
+
+    def _swap(self, document: Document, random: np.random.Generator) -> Document:
+        new_texts: dict[Hashable, str] = {}
+        pieces, copied_to = [], 0
+        old_ends, growth = [], [0]  # how much longer the text has become after each old end
+        for entity in _swappable(document):
+            key = (_kind(entity), entity.text)
+            if key not in new_texts:
+                pool = self.mentions[_kind(entity)]
+                is_swapped = random.random() < self.share
+                new_texts[key] = pool[random.integers(len(pool))] if is_swapped else entity.text
+            pieces += [document.text[copied_to : entity.start], new_texts[key]]
+            copied_to = entity.end
+            old_ends.append(entity.end)
+            growth.append(growth[-1] + len(new_texts[key]) - len(entity.text))
+
+        def moved(offset: int) -> int:
+            return offset + growth[bisect_right(old_ends, offset)]
+
+        entities = tuple(
+            replace(
+                entity,
+                start=moved(entity.start),
+                end=moved(entity.end),
+                fragments=tuple((moved(start), moved(end)) for start, end in entity.fragments),
+            )
+            for entity in document.entities or ()
+        )
+        text = "".join(pieces) + document.text[copied_to:]
+        return replace(document, text=text, entities=entities)
+
+
 def _length(row: Row) -> int:
     return len(row[0].input_ids)
 
 
-def _shuffled_batches(
-    rows: Sequence[Row], size: int, random: np.random.Generator
-) -> list[list[Row]]:
-    shuffled = [rows[index] for index in random.permutation(len(rows))]
-    batches = []
-    for start in range(0, len(shuffled), POOL * size):
-        pool = sorted(shuffled[start : start + POOL * size], key=_length)
-        batches += [pool[first : first + size] for first in range(0, len(pool), size)]
-    return [batches[index] for index in random.permutation(len(batches))]
+def shuffled_batches(
+    lengths: Sequence[int] | np.ndarray, size: int, random: np.random.Generator
+) -> list[np.ndarray]:
+    """Shuffle the indices of rows into batches, each of rows with similar lengths."""
+    shuffled, pools = random.permutation(len(lengths)), np.arange(len(lengths)) // (POOL * size)
+    ordered = shuffled[np.lexsort((np.asarray(lengths)[shuffled], pools))]
+    starts = size * random.permutation(ceil(len(lengths) / size))
+    return [ordered[start : start + size] for start in starts]
+
+
+def _batches(rows: Sequence[Row], size: int, random: np.random.Generator) -> list[list[Row]]:
+    batches = shuffled_batches(list(map(_length, rows)), size, random)
+    return [[rows[index] for index in batch] for batch in batches]
 
 
 def _spread(rows: Sequence[Row], steps: int, random: np.random.Generator) -> list[list[Row]]:
     """Shuffle rows, whose number varies a little between epochs, into a fixed number of steps."""
     size = ceil(len(rows) / steps)
-    ordered = [row for batch in _shuffled_batches(rows, size, random) for row in batch]
+    ordered = [row for batch in _batches(rows, size, random) for row in batch]
     ordered = list(islice(cycle(ordered), max(len(ordered), steps)))  # no step may be empty
     parts = np.array_split(np.arange(len(ordered)), steps)
     return [[ordered[index] for index in parts[step]] for step in random.permutation(steps)]
@@ -91,7 +174,7 @@ class FixedRows:
 
     def batches(self, hyperparameters: Hyperparameters, epoch: int) -> list[list[Row]]:
         random = np.random.default_rng([hyperparameters.seed, epoch])
-        return _shuffled_batches(self.typical, hyperparameters.batch_size, random)
+        return _batches(self.typical, hyperparameters.batch_size, random)
 
 
 class AugmentedRows(FixedRows):
@@ -135,14 +218,14 @@ class AugmentedRows(FixedRows):
         return rows or self._rows_of(map(self.encoder, documents))
 
     def first_epoch_to_keep(self, hyperparameters: Hyperparameters) -> int:
-        """On a few validation letters, an early epoch can win by luck and be far worse."""
+        """Keep only a late epoch. On a few letters, an early one can win by luck."""
         return hyperparameters.epochs - ceil(LATE_SHARE * hyperparameters.epochs)
 
     def _passage_steps(self, hyperparameters: Hyperparameters) -> int:
         return ceil(len(self.typical) / hyperparameters.batch_size)
 
     def _whole_steps(self, hyperparameters: Hyperparameters) -> int:
-        """A step on whole windows holds about as many tokens as one on passages, or one window."""
+        """Count the steps, each of one window or of about as many tokens as one on passages."""
         return min(self._passage_steps(hyperparameters), len(self.whole_lengths))
 
     def _mix(self, hyperparameters: Hyperparameters, epoch: int) -> tuple[int, int]:

@@ -1,11 +1,13 @@
 """`geistmed compare`, which says whether one system's F1 is above another's by more than noise."""
 
+import math
 import os
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import stdtrit
 
 from geistmed import plugins
 from geistmed.data.document import Document
@@ -21,17 +23,19 @@ from geistmed.tasks.scores import CONFIDENCE, Counts, resample
 class CompareSettings(ReadSettings):
     """The arguments of `compare`.
 
+    In Python, the gold data and each prediction may also be documents, dicts or a table in memory.
+    The keywords of `ReadSettings` say how to read the data.
+
     Example:
         >>> CompareSettings("test.jsonl", ["old.jsonl", new_documents], "ner")
 
     Attributes:
-        gold: The data with the right labels: paths, or documents, dicts or a table in memory.
-        predicted: Two or more systems' predictions, each a path or data in memory. The others are
-            measured against the first.
-        task: What is labelled, such as "ner" or "classify".
-
-    The keywords of `ReadSettings` say how to read the data. With `group_column`, whole patients
-    are resampled.
+        gold: The data with the right labels.
+        predicted: Two or more systems' predictions. The others are set against the first.
+        task: What is labelled: ner, spans, relations, classify, multilabel, coding, nli, or a
+            plugin's task.
+        group_column: The column that says which patient a text is of. Whole patients are then
+            resampled.
     """
 
     gold: Data
@@ -98,19 +102,46 @@ def sampling_units(documents: Sequence[Document], column: str | None) -> np.ndar
     return np.unique(patients, return_inverse=True)[1]
 
 
-def paired_interval(system: Counts, reference: Counts, units: np.ndarray) -> list[float]:
-    """Return the interval of a difference in micro F1.
+def paired_interval(
+    by_seed: Sequence[float], by_sample: np.ndarray, units: int
+) -> list[float] | None:
+    """Return the interval of a mean difference between two systems' scores, if it has one.
 
-    Both systems meet the same resamples, so how hard the documents are drops out. The percentiles
-    are widened for few units as in Hesterberg (2015), or a dozen would show false differences.
+    The difference has two sources of noise. Each gives a Student's margin, and the two add up in
+    quadrature. Plain percentiles of a dozen documents, or Welch's test or a bootstrap over three
+    seeds, would show false differences too often.
+
+    Args:
+        by_seed: The difference on the whole test set, for each seed. One says nothing of the
+            noise of training.
+        by_sample: The mean difference on each bootstrap sample, or NaN. Both systems meet the same
+            samples, so how hard the documents are drops out.
+        units: How many documents or patients a sample draws.
     """
+    by_sample = by_sample[np.isfinite(by_sample)]
+    if units < 2 or len(by_sample) < 2:
+        return None
+    # A bootstrap's variance is too small by (n - 1) / n.
+    margin = _margin(by_sample.var(ddof=1) * units / (units - 1), units)
+    if (seeds := len(by_seed)) > 1:
+        margin = math.hypot(margin, _margin(statistics.variance(by_seed) / seeds, seeds))
+    mean = statistics.fmean(by_seed)
+    return [max(mean - margin, -1.0), min(mean + margin, 1.0)]
+
+
+def _margin(variance: float, count: int) -> float:
+    """Return half the interval of a mean of `count` values that has this variance."""
+    return float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
+
+
+def f1_interval(system: Counts, reference: Counts, units: np.ndarray) -> list[float]:
+    """Return the interval of a difference in micro F1, for two or more sampling units."""
     count = int(units.max()) + 1
-    differences = [
-        system.micro_f1(weights[units]) - reference.micro_f1(weights[units])
-        for weights in resample(count)
-    ]
-    tail = ndtr((count / (count - 1)) ** 0.5 * stdtrit(count - 1, (1 - CONFIDENCE) / 2))
-    return np.quantile(np.concatenate(differences), [tail, 1 - tail]).tolist()
+    samples = (weights[units] for weights in resample(count))
+    by_sample = [system.micro_f1(weights) - reference.micro_f1(weights) for weights in samples]
+    interval = paired_interval([system.f1 - reference.f1], np.concatenate(by_sample), count)
+    assert interval is not None
+    return interval
 
 
 def _name(data: Data, number: int) -> str:
@@ -144,7 +175,7 @@ def compare(settings: CompareSettings) -> CompareResult:
 
     differences = []
     for name, system in zip(names[1:], systems[1:], strict=True):
-        low, high = paired_interval(system, systems[0], units)
+        low, high = f1_interval(system, systems[0], units)
         is_clear = low > 0 or high < 0
         verdict = f"{name} and {names[0]} cannot be told apart: the difference may be noise."
         if is_clear:

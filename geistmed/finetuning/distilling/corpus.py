@@ -1,4 +1,4 @@
-"""The unlabelled corpus: checked, set aside on disk, and split."""
+"""The unlabelled corpus: checked, set aside on disk, split, and enlarged by swapped copies."""
 
 import logging
 from array import array
@@ -14,11 +14,14 @@ from geistmed.data.groups import group_of
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_name
 from geistmed.errors import GeistmedError, count_of
 from geistmed.finetuning.distilling.teacher import Teacher
+from geistmed.finetuning.learners.rows import MAX_SWAPPED, MentionSwapper
 from geistmed.spool import Spool
 
 log = logging.getLogger(__name__)
 
 HELD_OUT_SHARE, MAX_HELD_OUT_TOKENS = 0.1, 100_000
+
+ENOUGH_TOKENS, MAX_COPIES = 250_000, 10
 
 
 def unlabelled(document: Document) -> Document:
@@ -103,3 +106,22 @@ class Corpus:
         sizes = int(chosen.sum()), int(self.tokens[chosen].sum())
         name, hub_id = source_name(self.source), hub_dataset_id(self.source)
         return DataRecord(role, name, *sizes, fingerprint(self.documents(chosen)), hub_id)
+
+
+def copy_count(all_tokens: int, copied_tokens: int) -> int:
+    """Return how many copies of some texts fit in before all the text would be enough."""
+    return min(max((ENOUGH_TOKENS - all_tokens) // copied_tokens, 0), MAX_COPIES)
+
+
+def swapped_copies(
+    labelled: list[Document], predicted: list[Document], count: int, seed: int
+) -> Iterator[Document]:
+    """Yield `count` copies of the labelled documents, or without any, of the predicted ones.
+
+    A tagger's student learns a few letters by heart even sooner than its teacher would. The new
+    mentions come from both kinds, so the labelled documents also get names from the corpus. The
+    teacher reads each copy anew, so a swap that makes no sense still gives a right lesson.
+    """
+    swap, random = MentionSwapper(labelled + predicted, MAX_SWAPPED), np.random.default_rng(seed)
+    for _ in range(count):
+        yield from map(unlabelled, swap(labelled or predicted, random))
