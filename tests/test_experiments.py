@@ -1,8 +1,7 @@
-"""The long experiments, on tiny models and made-up data in the public sets' layout."""
+"""The measurements of quality, on tiny models and made-up data in the public sets' layout."""
 
-import json
 import random
-import signal
+import re
 import tomllib
 from pathlib import Path
 
@@ -12,9 +11,9 @@ import torch
 import transformers
 
 from benchmarks import subsets
-from benchmarks.experiments import coding, context, pooling, precision
+from benchmarks.experiments import context
+from benchmarks.experiments.coding import choose_documents
 from geistmed import BenchmarkSettings, WholeWordMaskingCollator, benchmark
-from geistmed.finetuning.learners.job import FinetuneJob
 from tests import tiny
 from tests.finetuning import toy
 
@@ -27,21 +26,6 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     return toy.source(tmp_path_factory.mktemp("source"))
-
-
-@pytest.fixture
-def run(source, tmp_path, monkeypatch, capsys):
-    """Run an experiment on the data in `tmp_path`, and return its figures and its table."""
-    for name in ("MIN_STEPS", "MIN_AUGMENTED_STEPS"):
-        monkeypatch.setattr(f"geistmed.finetuning.learners.loop.{name}", 1)
-
-    def run(module, *options):
-        capsys.readouterr()
-        module.main([str(tmp_path), str(tmp_path / "work"), "--source", str(source), *options])
-        file = tmp_path / "work" / module.__name__.rpartition(".")[2] / "figures.json"
-        return json.loads(file.read_text())["figures"], capsys.readouterr().out
-
-    return run
 
 
 def folder(parent, name):
@@ -67,48 +51,13 @@ def write_germeval(parent):
         (tags / name).write_text(f"{text}\n" * 12, encoding="utf-8")
 
 
-def test_an_experiment_goes_on_after_a_stop_and_repeats_nothing(run, tmp_path, monkeypatch):
-    write_germeval(tmp_path)
-    loss, steps = FinetuneJob.loss, []
-
-    def stop_once(*arguments):
-        steps.append(None)
-        if len(steps) == 5:
-            signal.raise_signal(signal.SIGTERM)
-        return loss(*arguments)
-
-    monkeypatch.setattr(FinetuneJob, "loss", stop_once)
-    options = ("--sentences", "6", "--seeds", "0", "1")
-    with pytest.raises(SystemExit):
-        run(precision, *options)
-    figures, table = run(precision, *options)
-    assert list(figures) == ["fp32-0", "bf16-0", "fp32-1", "bf16-1"]
-    assert len(steps) == 4 * 2
-    assert run(precision, *options) == (figures, table)
-    assert len(steps) == 4 * 2
-    with pytest.raises(SystemExit, match="Use another folder"):
-        run(precision, *options, "--source", "another")
-
-
-def test_coding_keeps_chapters_and_tests_on_unseen_texts(run, tmp_path):
-    rng, summaries = random.Random(0), folder(tmp_path, "clef-icd10")
-    codes = {"007": ["II", "C00-C97"], "null": ["IX", "I10-I15"], "NA": ["X"]}
-    rows = [toy.row("multilabel", rng, 40) for _ in range(50)]
-    rows = [row | {"text": row["text"].replace(" oder ", "\n")} for row in rows]
-    rows = [row | {"labels": [c for x in row["labels"] for c in codes[x]]} for row in rows]
-    tiny.write_jsonl(summaries / "train.jsonl", rows[:40])
-    tiny.write_jsonl(summaries / "dev.jsonl", rows[35:])
-    assert len(coding.choose_documents(summaries, full=False)[1]) == 10
-    figures, table = run(coding, "--seeds", "2")
-    assert list(figures) == ["baseline", "coding", "multilabel", "evidence"]
-    assert [len(figures[way]["each"]) for way in coding.WAYS] == [1, 2, 2]
-    before, without, control = figures.pop("evidence")["means"]
-    assert without < min(before, control)
-    assert table.count("\n|") == 5
-    assert all(set(own["test"]["per_label"]) == {"II", "IX", "X"} for own in figures.values())
-    assert figures["baseline"]["test"]["f1"] > 0.9
-    scores = run(pooling)[0]["written"]["scores"]
-    assert len({tuple(scores[name]) for name in ("first", "mean", "max")}) == 3
+def test_the_summaries_keep_their_chapters_and_are_tested_on_unseen_texts(tmp_path):
+    rows = [{"text": f"Text {n}", "labels": ["II", "C00-C97"]} for n in range(50)]
+    tiny.write_jsonl(tmp_path / "train.jsonl", rows[:40])
+    tiny.write_jsonl(tmp_path / "dev.jsonl", rows[35:])
+    train, test = choose_documents(tmp_path)
+    assert {document.labels for document in train + test} == {("II",)}
+    assert sorted(document.text for document in test) == [row["text"] for row in rows[40:]]
 
 
 def test_the_suite_gives_each_of_its_scores(tmp_path, source):
@@ -138,16 +87,13 @@ def test_the_suite_gives_each_of_its_scores(tmp_path, source):
     assert [cell.task for cell in result.results] == list(tomllib.loads(SUITE.read_text())["tasks"])
 
 
-def test_context_compares_all_ways_on_the_same_masks(run, tmp_path):
+def test_context_gives_a_ratio_for_each_model_and_set(tmp_path, capsys):
     rows = [{"text": tiny.text(8 + seed, seed)} for seed in range(14)]
     tiny.write_jsonl(folder(tmp_path, "court-decisions") / "decisions.jsonl", rows)
     tiny.write_jsonl(folder(tmp_path, "grascco") / "train.jsonl", rows[:3])
-    figures, table = run(context, *WINDOW, "--steps", "3")
-    assert list(figures) == list(context.WAYS)
-    assert len({tuple(own["decisions"]["counts"]) for own in figures.values()}) == 1
-    assert figures["nystromformer-trained-shut"]["remark"].endswith("at most 0.000")
-    assert not figures["nystromformer-trained"]["remark"].endswith("at most 0.000")
-    assert table.count("±") == 2 * (len(context.WAYS) - 1)
+    long = toy.long_source(tmp_path)
+    context.main([str(tmp_path), str(tmp_path / "short"), str(long), *WINDOW])
+    assert len(re.findall(r"x [01]\.\d{3} ± 0\.\d{3}", capsys.readouterr().out)) == 2
 
 
 def test_the_standard_error_of_a_ratio_is_that_of_resampling():
@@ -155,9 +101,8 @@ def test_the_standard_error_of_a_ratio_is_that_of_resampling():
     below = rng.uniform(50, 150, 200)
     above = below * rng.normal(0.9, 0.3, 200)
     draws = rng.integers(200, size=(4000, 200))
-    said = context.compared({"sums": above, "counts": [1]}, {"sums": below})
     spread = (above[draws].sum(1) / below[draws].sum(1)).std()
-    assert float(said.rpartition("±")[2]) == pytest.approx(spread, abs=1e-3)
+    assert context.ratio_and_error(above, below)[1] == pytest.approx(spread, abs=1e-3)
 
 
 @pytest.mark.parametrize(("length", "overlap"), [(32, 0), (12, 0), (12, 3), (13, 4), (31, 8)])
