@@ -13,8 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from geistmed.clinical.linking.codes import Entry
 from geistmed.clinical.linking.link import Linker, LinkSettings, link
-from geistmed.clinical.linking.tables import TerminologyFile
-from geistmed.clinical.linking.terminology import read_terminology
+from geistmed.clinical.linking.terminology import TerminologyFile, read_terminology
 from geistmed.data.document import Document, Entity
 from geistmed.data.reading import read_documents
 
@@ -22,7 +21,7 @@ SPANS_IN_A_LETTER = 20
 
 
 def as_documents(texts: Sequence[str]) -> list[Document]:
-    """Makes each text a span without a code, so that no right answer can serve as a synonym."""
+    """Make each text a span without a code, so that no right answer can serve as a synonym."""
     documents = []
     for first in range(0, len(texts), SPANS_IN_A_LETTER):
         letter, spans = "", []
@@ -44,7 +43,7 @@ def write_table(rows: Iterable[tuple[str, str]], file: Path) -> Path:
 
 
 def accuracy(files: Sequence[Path], coded: Sequence[tuple[str, str]], folder: Path) -> None:
-    """Prints how often the first three characters, which are ICD-10's category, are right."""
+    """Print how often the first three characters, which are ICD-10's category, are right."""
     texts = [text for _, text in coded]
     out = link(LinkSettings(as_documents(texts), {"TERM": files}, folder / "out.jsonl")).out
     linked = [span for document in read_documents(out) for span in document.entities or ()]
@@ -68,7 +67,7 @@ def accuracy(files: Sequence[Path], coded: Sequence[tuple[str, str]], folder: Pa
 
 
 def held_out(files: Sequence[Path], count: int, folder: Path) -> None:
-    """Takes `count` names of the last file out of the terminology, and links them."""
+    """Take `count` names of the last file out of the terminology, and links them."""
     entries = entries_of(files)
     terms = [e for e in entries if e.rank == len(files) - 1 and (e.second_code or not e.mark)]
     held = {entry.name: entry.code for entry in random.Random(1).sample(terms, count)}
@@ -87,7 +86,7 @@ def held_out(files: Sequence[Path], count: int, folder: Path) -> None:
 
 
 def scale(files: Sequence[Path], size: int, folder: Path) -> None:
-    """Times `size` distinct spans, which are recombined from the terminology's names."""
+    """Time `size` distinct spans, which are recombined from the terminology's names."""
     names = [entry.name.split() for entry in entries_of(files)]
     draw, phrases = random.Random(0), dict[str, None]()
     while len(phrases) < size:

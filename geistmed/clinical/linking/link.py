@@ -11,10 +11,8 @@ from pathlib import Path
 
 from geistmed import progress
 from geistmed.claims import claiming
-from geistmed.clinical.linking.codes import Entry, Match, category_of
-from geistmed.clinical.linking.printed import printed_codes
-from geistmed.clinical.linking.tables import TerminologyFile
-from geistmed.clinical.linking.wording import plain
+from geistmed.clinical.linking.codes import Entry, Match, category_of, printed_codes
+from geistmed.clinical.linking.terminology import TerminologyFile
 from geistmed.data.document import Candidate, Document, Entity
 from geistmed.data.formats import Annotation, ReadSettings, WriteSettings
 from geistmed.data.locations import Data, as_sources, input_paths
@@ -84,6 +82,7 @@ class LinkResult:
 
 
 def _sources(given: Terminologies) -> dict[str, list[TerminologyFile]]:
+    """Parse `--terminology`, and check that the files exist, without reading them."""
     pairs: list[tuple[str, PathLike]] = []
     if isinstance(given, Mapping):
         for label, files in given.items():
@@ -105,19 +104,14 @@ def _sources(given: Terminologies) -> dict[str, list[TerminologyFile]]:
     return dict(sources)
 
 
-def terminology_files(given: Terminologies) -> dict[str, list[Path]]:
-    """Parses `--terminology`, and checks that the files exist, without reading them."""
-    return {label: [file.path for file in files] for label, files in _sources(given).items()}
-
-
 def _is_coded_by_user(entity: Entity) -> bool:
-    """A code that is still its first candidate is from an earlier run, and is found anew."""
+    """Tell the user's code from an earlier run's, which is still the first candidate."""
     is_ours = bool(entity.candidates) and entity.candidates[0].code == entity.code
     return bool(entity.code) and not is_ours
 
 
 class Linker:
-    """Codes the spans of documents with the terminologies of their labels.
+    """The terminologies of some labels, with which it codes the spans of documents.
 
         linker = Linker(["DRUG=atc.csv", "DIAGNOSIS=icd.tsv", "DIAGNOSIS=terms.tsv"])
         for document in linker.link_all(documents):
@@ -142,7 +136,7 @@ class Linker:
 
     def __init__(self, terminology: Terminologies, top: int = 5) -> None:
         # Not at the top: scipy is slow to import, and `extract` may need no terminology.
-        from geistmed.clinical.linking.cache import cached_matcher
+        from geistmed.clinical.linking.matching import cached_matcher
 
         require_positive(top=top)
         sources = _sources(terminology)
@@ -155,43 +149,28 @@ class Linker:
         self._matches: dict[str, dict[str, Match]] = defaultdict(dict)  # by label and text
 
     def name(self, label: str, code: str) -> str | None:
-        """Returns a code's title, or None if the label's terminology lacks the code."""
+        """Return a code's title, or None if the label's terminology lacks the code."""
         return self._matchers[label].titles.get(code) if label in self._matchers else None
 
     def has_subcodes(self, label: str, code: str) -> bool:
-        """Tells whether a code is a category, which the label's terminology divides further."""
+        """Tell whether a code is a category, which the label's terminology divides further."""
         return label in self._matchers and code in self._matchers[label].parents
 
     def add_synonyms(self, label: str, coded: Mapping[tuple[str, str], int]) -> None:
-        """Makes each text a name of its most frequent codes, given how often it had each code."""
+        """Make each text a name of its most frequent codes, given how often it had each code."""
         matcher = self._matchers[label]
         if unknown := {code for _, code in coded} - matcher.titles.keys():
             message = "These codes of %s spans are not in its terminology, and are no synonyms: %s."
             log.warning(message, label, listed(unknown, 5))
-        votes: dict[str, Counter[str]] = defaultdict(Counter)
-        spellings: dict[str, str] = {}
-        for (text, code), count in coded.items():
-            if code not in unknown:
-                votes[spellings.setdefault(plain(text), text)][code] += count
-        matcher.add_synonyms(
-            [
-                Entry(code, text, rank=-1)
-                for text, counts in votes.items()
-                for code in counts
-                if counts[code] == max(counts.values())
-            ]
-        )
+        matcher.add_synonyms({pair: coded[pair] for pair in coded if pair[1] not in unknown})
         self._matches[label].clear()
 
     def link(self, document: Document) -> Document:
-        """Returns the document with its spans coded."""
+        """Return the document with its spans coded."""
         return next(self.link_all([document]))
 
     def link_all(self, documents: Iterable[Document]) -> Iterator[Document]:
-        """Yields each document with its spans coded, in order and in flat memory.
-
-        It is faster than `link`, and may read some dozens of documents ahead.
-        """
+        """Yield each document with its spans coded, faster than `link`: it reads dozens ahead."""
         remaining = iter(documents)
         while batch := list(islice(remaining, _BATCH)):
             for label, matcher in self._matchers.items():
@@ -267,10 +246,10 @@ def link(settings: LinkSettings) -> LinkResult:
         settings: The data, the terminologies, the output and the options.
     """
     require_positive(top=settings.top)
-    files = terminology_files(settings.terminology)
+    files = _sources(settings.terminology)
     sources = as_sources(settings.data)
     coded_sources = [] if settings.coded is None else as_sources(settings.coded)
-    all_files = [file for label_files in files.values() for file in label_files]
+    all_files = [file.path for label_files in files.values() for file in label_files]
     output = Output(settings.out, settings, input_paths(*sources, *coded_sources, *all_files))
     output.require("entities")
 

@@ -1,15 +1,27 @@
-"""Chooses a text's code among the nearest entries of a terminology, or gives it none."""
+"""Choosing a text's code among the nearest entries of a terminology, or giving it none.
 
+What is fitted to a terminology is kept in the user's cache, as arrays and JSON.
+"""
+
+import hashlib
+import json
+import logging
+import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+import tempfile
+import zipfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib.resources import files
 from itertools import chain, islice, pairwise
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
-from geistmed.clinical.linking import classifier
 from geistmed.clinical.linking.codes import (
     ATC_SIDE_USE,
     ATC_SUBSTANCE,
@@ -18,9 +30,19 @@ from geistmed.clinical.linking.codes import (
     Match,
     category_of,
 )
-from geistmed.clinical.linking.similarity import NameIndex, Nearest, fit_index
+from geistmed.clinical.linking.similarity import (
+    NameIndex,
+    Nearest,
+    fit_classifier,
+    fit_index,
+    probabilities,
+)
+from geistmed.clinical.linking.terminology import TerminologyFile, read_terminology
 from geistmed.clinical.linking.wording import name_variants, plain, stem_of, weighted_stems
 from geistmed.data.document import Candidate
+from geistmed.outputs import cache_folder
+
+log = logging.getLogger(__name__)
 
 # A name decides alone from the first score on, or from the second where there is no classifier.
 _SAME_WORDS, _NEARLY_SAME_WORDS = 0.97, 0.85
@@ -41,6 +63,10 @@ _SECONDARY_TITLE = re.compile("anderenorts klassifiziert|in anderen Kapiteln kla
 # An injury's words may lack its site, but its letter hardly does, so such a category is wrong.
 _SITELESS_TITLE = re.compile("nicht näher bezeichneten Körperregion$|Körperregion nicht näher bez")
 
+FORMAT_VERSION = 1  # of the cache
+_KEPT = 8  # terminologies. Each edit of a file of synonyms makes a new one.
+_SPARSE_PARTS = ("data", "indices", "indptr", "shape")
+
 
 class _Scored(NamedTuple):
     entry: Entry
@@ -49,19 +75,24 @@ class _Scored(NamedTuple):
     is_spelled_alike: bool = False
 
 
-def _index_of(entries: Sequence[Entry]) -> dict[str, Any]:
+def _fit_names(entries: Sequence[Entry]) -> dict[str, Any]:
+    """Return the arguments of `_Names`."""
     names = [(at, name) for at, entry in enumerate(entries) for name in name_variants(entry.name)]
-    index = fit_index([weighted_stems(name, is_span=False) for _, name in names])
-    return {"entries": list(entries), "owners": [at for at, _ in names], **index}
+    return {
+        "entries": list(entries),
+        "spellings": [plain(entry.name) for entry in entries],
+        "owners": [at for at, _ in names],
+        **fit_index([weighted_stems(name, is_span=False) for _, name in names]),
+    }
 
 
 def fit_matcher(entries: Sequence[Entry]) -> dict[str, Any]:
-    """Returns the arguments of a `Matcher`, as lists, arrays and sparse matrices."""
-    fitted = _index_of(entries)
+    """Return the arguments of a `Matcher`, as lists, arrays and sparse matrices."""
+    fitted = _fit_names(entries)
     of_names = [category_of(entries[owner].code) for owner in fitted["owners"]]
     categories, targets = np.unique(of_names, return_inverse=True)
     if len(targets) >= max(_FEWEST_NAMES, _NAMES_FOR_A_CATEGORY * len(categories)):
-        weights = classifier.fit_classifier(_Names(**fitted).index.name_vectors(), targets)
+        weights = fit_classifier(_Names(**fitted).index.name_vectors(), targets)
         fitted |= {"categories": categories.tolist(), **weights}
     return fitted
 
@@ -69,13 +100,15 @@ def fit_matcher(entries: Sequence[Entry]) -> dict[str, Any]:
 class _Names:
     """Entries, which are found by their spelling and by their words."""
 
-    def __init__(self, entries: Iterable[Sequence[Any]], owners: list[int], **index: Any) -> None:
+    def __init__(
+        self, entries: list[Sequence[Any]], spellings: list[str], owners: list[int], **index: Any
+    ) -> None:
         self.entries = list(map(Entry._make, entries))
         self.index = NameIndex(**index)
         self._owners = owners  # for each name of the index, its entry's number
         self._by_spelling: dict[str, list[Entry]] = defaultdict(list)
-        for entry in self.entries:
-            self._by_spelling[plain(entry.name)].append(entry)
+        for spelling, entry in zip(spellings, self.entries, strict=True):
+            self._by_spelling[spelling].append(entry)
 
     def scored(self, texts: Sequence[str], nearest: Nearest) -> Iterator[list[_Scored]]:
         entries = (self.entries[self._owners[name]] for name in nearest.names)
@@ -89,7 +122,7 @@ class _Names:
 
 
 class Matcher:
-    """Matches texts with the entries of one terminology: `Matcher(**fit_matcher(entries))`.
+    """One terminology, ready to match texts with: `Matcher(**fit_matcher(entries))`.
 
     Attributes:
         titles: Each code's first name.
@@ -123,21 +156,29 @@ class Matcher:
             code for code in classified if any(code[:end] in roots for end in range(3, 7))
         }
 
-    def add_synonyms(self, entries: Sequence[Entry]) -> None:
-        """Adds names of known codes. They are patients' text, so nothing is fitted or cached."""
+    def add_synonyms(self, coded: Mapping[tuple[str, str], int]) -> None:
+        """Make each text a name of its most frequent codes. No patient's text is ever cached."""
+        votes: dict[str, Counter[str]] = defaultdict(Counter)
+        spellings: dict[str, str] = {}
+        for (text, code), count in coded.items():
+            votes[spellings.setdefault(plain(text), text)][code] += count
+        entries = [
+            Entry(code, text, rank=-1)
+            for text, counts in votes.items()
+            for code in counts
+            if counts[code] == max(counts.values())
+        ]
         if entries:
-            self._sources.append(_Names(**_index_of(entries)))
+            self._sources.append(_Names(**_fit_names(entries)))
 
     def match(self, texts: Sequence[str], top: int) -> Iterator[Match]:
-        """Yields a match with at most `top` candidates for each text."""
+        """Yield a match with at most `top` candidates for each text."""
         for start in range(0, len(texts), _BLOCK):
             block = texts[start : start + _BLOCK]
             stems = [weighted_stems(text, is_span=True) for text in block]
             most = max(_SCORED_NAMES, 3 * top)
             nearest = [names.index.nearest(stems, most) for names in self._sources]
-            opinions = self._weights and classifier.probabilities(
-                nearest[0].vectors, *self._weights
-            )
+            opinions = self._weights and probabilities(nearest[0].vectors, *self._weights)
             lists = (
                 names.scored(block, found)
                 for names, found in zip(self._sources, nearest, strict=True)
@@ -151,7 +192,7 @@ class Matcher:
     def _supported(
         self, scored: list[_Scored], opinion: np.ndarray | None, stems: dict[str, float]
     ) -> list[_Scored]:
-        """Returns the entries, the best first, for whose category the evidence is strong."""
+        """Return the entries, the best first, for whose category the evidence is strong."""
         enough = _NEARLY_SAME_WORDS if opinion is None else _SAME_WORDS
         enough -= _BOTH_SIDES if stem_of("beidseits") in stems else 0
         is_one_word = sum(stems.values()) < _ONE_WORD
@@ -170,7 +211,7 @@ class Matcher:
         return float(opinion[self._columns[self._categories[near.entry.code]]])
 
     def _preferred(self, supported: list[_Scored], opinion: np.ndarray | None) -> list[_Scored]:
-        """Returns the best entries, among which neither a rule nor the classifier chooses."""
+        """Return the best entries, among which neither a rule nor the classifier chooses."""
         standing = [near for near in supported if near.entry.code not in self.secondary]
         best = [near for near in standing if near.score >= standing[0].score - _TIE]
 
@@ -206,7 +247,7 @@ class Matcher:
         return bool(_SITELESS_TITLE.search(self.titles.get(self._categories[code], "")))
 
     def _certain_part(self, code: str, name_share: float) -> str:
-        """Drops the digits that a text does not bear out, if its words are not those of the name.
+        """Drop the digits that a text does not bear out, if its words are not those of the name.
 
         Its further words may well specify what a code calls unspecified.
         """
@@ -216,7 +257,7 @@ class Matcher:
         return next(specified, lineage[-1]) if name_share >= _WHOLE_NAME else lineage[-1]
 
     def _common_code(self, codes: list[str]) -> str | None:
-        """Returns the code that stands for several: the lowest of one branch, or their parent."""
+        """Return the code that stands for several: the lowest of one branch, or their parent."""
         longest = max(codes, key=len)
         if longest.isdecimal():  # the digits of such ids say nothing of a hierarchy
             return longest if len(set(codes)) == 1 else None
@@ -227,3 +268,57 @@ class Matcher:
         parents = (longest[:length] for length in range(len(longest) - 1, 2, -1))
         shared = (parent for parent in parents if all(code.startswith(parent) for code in codes))
         return next((parent for parent in shared if parent in self.titles), None)
+
+
+# The cache
+
+
+def _key(sources: Sequence[TerminologyFile]) -> str:
+    """Hash the files and this package, so that no change to a rule can meet an old fit."""
+    package = sorted(files(__package__).iterdir(), key=lambda file: file.name)
+    contents = [file.read_bytes() for file in package if file.name.endswith((".py", ".toml"))]
+    for path, *columns in sources:
+        contents += [path.read_bytes(), repr((path.suffixes, columns)).encode()]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in contents)).hexdigest()
+
+
+def _save(fitted: dict[str, Any], file: Path) -> None:
+    lists = {name: value for name, value in fitted.items() if isinstance(value, list)}
+    arrays: dict[str, Any] = {"lists": np.frombuffer(json.dumps(lists).encode(), np.uint8)}
+    for name, value in fitted.items():
+        if isinstance(value, csr_matrix):
+            arrays |= {f"{name}.{part}": getattr(value, part) for part in _SPARSE_PARTS}
+        elif name not in lists:
+            arrays[name] = value
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent) as scratch:  # two runs may fit at once
+        np.savez(Path(scratch, file.name), **arrays)
+        Path(scratch, file.name).replace(file)
+    for old in sorted(file.parent.glob("*.npz"), key=os.path.getmtime)[:-_KEPT]:
+        old.unlink(missing_ok=True)
+
+
+def _load(file: Path) -> dict[str, Any]:
+    with file.open("rb") as stream:
+        fitted = dict(np.load(stream, allow_pickle=False))
+    for name in {key.partition(".")[0] for key in fitted if "." in key}:
+        *parts, shape = (fitted.pop(f"{name}.{part}") for part in _SPARSE_PARTS)
+        fitted[name] = csr_matrix(tuple(parts), tuple(shape))
+    with suppress(OSError):
+        file.touch()  # those used longest ago are deleted first
+    lists: dict[str, Any] = json.loads(fitted.pop("lists").tobytes())
+    return fitted | lists
+
+
+def cached_matcher(sources: Sequence[TerminologyFile]) -> Matcher:
+    """Return the matcher of some files. Only the first call for their content reads and fits."""
+    file = cache_folder() / f"terminologies-{FORMAT_VERSION}" / f"{_key(sources)[:32]}.npz"
+    with suppress(OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):  # none, or damaged
+        return Matcher(**_load(file))
+    fitted = fit_matcher(read_terminology(sources))
+    try:
+        _save(fitted, file)
+    except OSError as error:
+        message = "The terminology cannot be cached (%s). Set GEISTMED_CACHE to a folder of yours."
+        log.warning(message, error)
+    return Matcher(**fitted)

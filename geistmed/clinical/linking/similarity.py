@@ -1,4 +1,9 @@
-"""Scores texts against many names, by the word parts and character trigrams that they share."""
+"""The two methods that judge a text against a terminology.
+
+The first finds the names that share the most word parts and character trigrams with it. But a
+nearest name is always near to something. So the second is a linear classifier of categories, which
+has seen all names of a category, and is unsure of a word that many categories share.
+"""
 
 import re
 import string
@@ -10,6 +15,7 @@ import numpy as np
 from scipy.sparse import csr_matrix, diags
 from sparse_dot_topn import sp_matmul_topn
 
+from geistmed import progress
 from geistmed.clinical.linking.wording import CAUSE, Lexicon, stem_of
 
 Stems = dict[str, float]  # a text's word stems, with their weights
@@ -39,6 +45,10 @@ _GROUPS = np.array(  # markers x groups
     [[marker in map(stem_of, group) for group in _RIVALS] for marker in _MARKERS], np.float32
 )
 
+# The classifier
+_WIDTH, _BATCH, _RATE = 128, 512, 0.15
+_EPOCHS, _FEWEST_STEPS = 4, 500  # with fewer steps, a small terminology leaves it unsure of all
+
 
 class Nearest(NamedTuple):
     """The names that are nearest to some texts.
@@ -63,7 +73,7 @@ def _row_sums(matrix: csr_matrix) -> np.ndarray:
 
 
 def _matrix(rows: Sequence[dict[str, float]], column_ids: dict[str, int]) -> csr_matrix:
-    """Turns dicts into a sparse matrix. Each new key gets the next column in `column_ids`."""
+    """Turn dicts into a sparse matrix. Each new key gets the next column in `column_ids`."""
     columns = [column_ids.setdefault(key, len(column_ids)) for row in rows for key in row]
     values = [value for row in rows for value in row.values()]
     ends = np.cumsum([0, *map(len, rows)])
@@ -81,7 +91,7 @@ def _features(stem: str, lexicon: Lexicon) -> dict[str, float]:
 def _vectors(
     texts: Sequence[Stems], lexicon: Lexicon, feature_ids: dict[str, int]
 ) -> tuple[csr_matrix, csr_matrix]:
-    """Returns each text's features, and the weights of the markers among its stems."""
+    """Return each text's features, and the weights of the markers among its stems."""
     stem_ids: dict[str, int] = {}
     stems = _matrix(texts, stem_ids)
     features = _matrix([_features(stem, lexicon) for stem in stem_ids], feature_ids)
@@ -91,7 +101,7 @@ def _vectors(
 
 
 def fit_index(names: Sequence[Stems]) -> dict[str, Any]:
-    """Returns the arguments of a `NameIndex`, in a form that can be stored."""
+    """Return the arguments of a `NameIndex`, in a form that can be stored."""
     stems = list(dict.fromkeys(chain(*names)))
     feature_ids: dict[str, int] = {}
     counts, markers = _vectors(names, Lexicon(stems), feature_ids)
@@ -118,11 +128,11 @@ class NameIndex:
         self._by_feature = (diags(self._name_sizes**-0.5) @ self._has_feature).T.tocsr()
 
     def name_vectors(self) -> csr_matrix:
-        """Returns the names' features, each scaled to a length of 1."""
+        """Return the names' features, each scaled to a length of 1."""
         return _scaled(self._names, _row_sums(self._names.power(2)))
 
     def _search(self, texts: csr_matrix, most: int) -> csr_matrix:
-        """Finds names by each text's rarest features. Common ones would take most of the time."""
+        """Find names by each text's rarest features. Common ones would take most of the time."""
         rows = np.repeat(np.arange(texts.shape[0]), np.diff(texts.indptr))
         order = np.lexsort((self._frequencies[texts.indices], rows))
         visited = np.concatenate([[0], np.cumsum(self._frequencies[texts.indices[order]])])
@@ -134,7 +144,7 @@ class NameIndex:
         return sp_matmul_topn(rarest, self._by_feature, most)
 
     def nearest(self, texts: Sequence[Stems], most: int) -> Nearest:
-        """Finds and scores the `most` nearest names of each text."""
+        """Find and score the `most` nearest names of each text."""
         known = len(self._frequencies)
         features, markers = _vectors(texts, self._lexicon, self._feature_ids)
         while len(self._feature_ids) > known:  # forget the features that no name has
@@ -167,3 +177,47 @@ class NameIndex:
 
 def _scaled(vectors: csr_matrix, squares: np.ndarray) -> csr_matrix:
     return diags(np.maximum(squares, 1e-6) ** -0.5, dtype=np.float32) @ vectors
+
+
+def probabilities(vectors: csr_matrix, embeddings: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Return texts x categories. The weights are features x width and width x categories."""
+    return _softmax((vectors @ embeddings) @ outputs)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    logits -= logits.max(axis=1, keepdims=True)
+    np.exp(logits, out=logits)
+    logits /= logits.sum(axis=1, keepdims=True)
+    return logits
+
+
+def fit_classifier(vectors: csr_matrix, targets: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the weights for `probabilities`, by AdaGrad with one step size for each vector.
+
+    A step changes only the features of its batch, which scikit-learn's networks cannot do.
+    """
+    draw = np.random.default_rng(0)
+    embeddings = np.zeros((vectors.shape[1], _WIDTH), np.float32)
+    outputs = draw.standard_normal((_WIDTH, targets.max() + 1), np.float32) * np.float32(0.1)
+    embedding_squares = np.full((len(embeddings), 1), 1e-3, np.float32)
+    output_squares = np.full((1, outputs.shape[1]), 1e-3, np.float32)
+    steps = len(targets) // _BATCH + 1
+    epochs = max(_EPOCHS, _FEWEST_STEPS // steps)
+    batches = [
+        batch
+        for _ in range(epochs)
+        for batch in np.array_split(draw.permutation(len(targets)), steps)
+    ]
+    for batch in progress.track(batches, "Fitting to the terminology", len(batches)):
+        rows = vectors[batch]
+        used, columns = np.unique(rows.indices, return_inverse=True)
+        rows = csr_matrix((rows.data, columns, rows.indptr), (len(batch), len(used)))
+        hidden = rows @ embeddings[used]  # batch x width
+        errors = _softmax(hidden @ outputs)  # batch x categories
+        errors[np.arange(len(batch)), targets[batch]] -= 1
+        embedding_step, output_step = rows.T @ (errors @ outputs.T), hidden.T @ errors
+        embedding_squares[used] += np.mean(embedding_step**2, axis=1, keepdims=True)
+        output_squares += np.mean(output_step**2, axis=0, keepdims=True)
+        embeddings[used] -= _RATE * embedding_step / np.sqrt(embedding_squares[used])
+        outputs -= _RATE / 4 * output_step / np.sqrt(output_squares)
+    return {"embeddings": embeddings, "outputs": outputs}

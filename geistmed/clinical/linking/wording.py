@@ -1,4 +1,4 @@
-"""Reduces a span or a terminology's name to the words that say what it means."""
+"""Reducing a span or a terminology's name to the words that say what it means."""
 
 import re
 import tomllib
@@ -17,7 +17,11 @@ _ABBREVIATIONS |= {
 }
 _WORDING = [(re.compile(pattern), usual) for pattern, usual in _VOCABULARY["wording"].items()]
 # A pattern can only match a text that holds one of its runs of letters.
-_CLUES = [re.findall(r"(?<!\\)[a-z]{4,}(?![?*])", pattern.pattern) for pattern, _ in _WORDING]
+_CLUES = [
+    (clue, index)
+    for index, (pattern, _) in enumerate(_WORDING)
+    for clue in re.findall(r"(?<!\\)[a-z]{4,}(?![?*])", pattern.pattern)
+]
 
 _SHORT_WORD = re.compile(r"\b(?:D\.m\.|\w{1,6}\b\.?)")
 _LATIN_INITIAL = re.compile(r"\b([AMNV])\. ?(?=[a-z]{4})")
@@ -88,7 +92,7 @@ CAUSE = ">"  # marks the noun after `bei` or `durch`, so that `A bei B` is not `
 
 
 def plain(text: str) -> str:
-    """Returns a text without what typing varies: case, spacing and the spelling of umlauts."""
+    """Return a text without what typing varies: case, spacing and the spelling of umlauts."""
     text = unicodedata.normalize("NFKC", text).casefold()
     for letter, spelling in _SPELLINGS.items():
         text = text.replace(letter, spelling)
@@ -97,7 +101,7 @@ def plain(text: str) -> str:
 
 @lru_cache(maxsize=2**18)
 def stem_of(word: str) -> str:
-    """Drops a word's ending and unifies Latin and German spellings: `Ulcus` is `Ulkus`."""
+    """Drop a word's ending and unify Latin and German spellings: `Ulcus` is `Ulkus`."""
     if numeral := re.fullmatch(r"(iv|i{1,3}|\d+)[a-c]?", word):
         return _ROMAN.get(numeral[1], numeral[1])
     if word in _NUMBER_WORDS or word[0].isdecimal() or len(word) <= 2:
@@ -124,11 +128,11 @@ def _weight(word: str) -> float:
 
 @lru_cache(maxsize=2**18)
 def _rules_for(word: str) -> list[int]:
-    return [index for index, clues in enumerate(_CLUES) if any(clue in word for clue in clues)]
+    return [index for clue, index in _CLUES if clue in word]
 
 
 def reworded(text: str, first_rule: int = 0) -> str:
-    """Applies the wording rules in order. To save time, it tries only those that may match."""
+    """Apply the wording rules in order. To save time, it tries only those that may match."""
     for index in sorted({index for word in text.split() for index in _rules_for(word)}):
         pattern, usual = _WORDING[index]
         if index >= first_rule and (changed := pattern.sub(usual, text)) != text:
@@ -137,7 +141,7 @@ def reworded(text: str, first_rule: int = 0) -> str:
 
 
 def weighted_stems(text: str, is_span: bool) -> dict[str, float]:
-    """Returns a text's stems. In a span, those after `bei`, `mit` or a comma weigh less."""
+    """Return a text's stems. In a span, those after `bei`, `mit` or a comma weigh less."""
     text = _LATIN_INITIAL.sub(lambda match: _LATIN[match[1]], unicodedata.normalize("NFC", text))
     if is_span:
         text = _LEVEL.sub(lambda match: _REGIONS[match[1] or match[2]], text)
@@ -162,7 +166,7 @@ def weighted_stems(text: str, is_span: bool) -> dict[str, float]:
 
 
 def name_variants(name: str) -> list[str]:
-    """Spells out a classification's brackets: `(...)` may be left out, and `[...]` is a synonym."""
+    """Spell out a classification's brackets: `(...)` may be left out, and `[...]` is a synonym."""
     if not re.search(r"[(\[]", name):
         return [name]
     without_synonyms = re.sub(r"\[.*?\]", " ", name)
@@ -187,7 +191,7 @@ class Lexicon:
                 self._by_deletion[key] = None if key in self._by_deletion else stem
 
     def corrected(self, stem: str) -> str:
-        """Mends an unknown stem in which a letter is missing, added or moved, if one way does.
+        """Mend an unknown stem in which a letter is missing, added or moved, if one way does.
 
         Another letter is no typing error: `Adrenalin` is not `Adrenalon`.
         """
@@ -198,7 +202,7 @@ class Lexicon:
         return known if len(known) != len(stem) or sorted(known) == sorted(stem) else stem
 
     def parts(self, stem: str) -> list[str]:
-        """Splits a compound. One that is unknown needs only one known part: `Varusgonarthrose`."""
+        """Split a compound. One that is unknown needs only one known part: `Varusgonarthrose`."""
         cuts = range(_SHORTEST_PART, len(stem) - _SHORTEST_PART + 1) if stem.isalpha() else ()
         splits = [[_ENDING.sub("", stem[:cut]), stem[cut:]] for cut in cuts]
         # A stem has no double letters, so two parts may share one: `Milzzyste`.
@@ -213,7 +217,7 @@ class Lexicon:
 
 
 def _deletions(stem: str) -> set[str]:
-    """Returns a long stem, and its spellings with one letter less. The first letter stays."""
+    """Return a long stem, and its spellings with one letter less. The first letter stays."""
     if len(stem) < 8 or not stem.isalpha():
         return set()
     return {stem[:place] + stem[place + 1 :] for place in range(1, len(stem) + 1)}

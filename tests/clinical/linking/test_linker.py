@@ -11,7 +11,7 @@ from scipy.sparse import csr_matrix
 from sklearn.linear_model import LogisticRegression
 
 from geistmed import Document, Entity
-from geistmed.clinical.linking import cache, classifier
+from geistmed.clinical.linking import matching, similarity
 from geistmed.clinical.linking.link import Linker
 from tests.data.samples import save, table
 
@@ -138,8 +138,8 @@ def test_the_classifier_chooses_as_logistic_regression_does():
     chances = draw.random((8, 120)) ** 6  # each category has a few frequent features
     vectors = csr_matrix(draw.random((1200, 120)) < chances[targets], dtype=np.float32) / 4
     vectors = vectors.astype(np.float32)
-    weights = classifier.fit_classifier(vectors[:1000], targets[:1000])
-    ours = classifier.probabilities(vectors[1000:], **weights)
+    weights = similarity.fit_classifier(vectors[:1000], targets[:1000])
+    ours = similarity.probabilities(vectors[1000:], **weights)
     theirs = LogisticRegression(C=100).fit(vectors[:1000], targets[:1000]).predict(vectors[1000:])
     assert np.mean(ours.argmax(axis=1) == theirs) > 0.97
     assert np.allclose(ours.sum(axis=1), 1, atol=1e-5)
@@ -171,7 +171,7 @@ def test_a_near_name_needs_the_classifier_and_the_fit_is_cached(large, tmp_path,
     ]
     assert first.entities[1].code == "K10"  # the text says more than "nicht näher bezeichnet"
     assert first.entities[2].candidates
-    monkeypatch.setattr(cache, "fit_matcher", None)
+    monkeypatch.setattr(matching, "fit_matcher", None)
     assert Linker({"X": large}).link(marked(text)).to_json() == first.to_json()
 
 

@@ -3,8 +3,7 @@
 import pytest
 from openpyxl import Workbook
 
-from geistmed.clinical.linking.tables import TerminologyFile
-from geistmed.clinical.linking.terminology import read_terminology
+from geistmed.clinical.linking.terminology import TerminologyFile, read_terminology
 from geistmed.errors import GeistmedError
 from tests.data.samples import save, table
 
