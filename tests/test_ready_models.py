@@ -10,11 +10,10 @@ import pytest
 
 import geistmed
 from geistmed.clinical.ready_models import build
-from geistmed.clinical.ready_models.filling import refill
 from geistmed.clinical.ready_models.findings import vary_findings
+from geistmed.clinical.ready_models.identifiers import Slots, refill
 from geistmed.clinical.ready_models.marks import LAYERS, parse_letter
 from geistmed.clinical.ready_models.pools import pools
-from geistmed.clinical.ready_models.slots import Slots
 from geistmed.clinical.ready_models.word_lists import list_names
 from geistmed.data.document import Document, Entity, Relation
 from tests import tiny

@@ -16,8 +16,8 @@ from typing import Any
 from geistmed import progress
 from geistmed.cards.history import History
 from geistmed.claims import claim_folder, claiming
-from geistmed.clinical.ready_models.filling import refill
 from geistmed.clinical.ready_models.findings import vary_findings
+from geistmed.clinical.ready_models.identifiers import refill
 from geistmed.clinical.ready_models.marks import example_letters
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, ReadSettings
@@ -135,7 +135,7 @@ class BuildResult:
 
 
 def build(settings: BuildSettings) -> BuildResult:
-    """Trains a ready model on the shipped letters, whose slots are filled anew at every pass.
+    """Train a ready model on the shipped letters, whose slots are filled anew at every pass.
 
         build(BuildSettings("deid", "deid-model")).out
 
@@ -179,7 +179,7 @@ def build(settings: BuildSettings) -> BuildResult:
 def _starting_point(
     settings: BuildSettings, recipe: Recipe
 ) -> Iterator[tuple[PathLike, dict[str, Any]]]:
-    """Yields the model to fine-tune, and the settings that suit it."""
+    """Yield the model to fine-tune, and the settings that suit it."""
     from geistmed.hub.models import load_config
     from geistmed.hub.narrow import save_narrow_encoder
 
@@ -200,7 +200,7 @@ def _starting_point(
 
 
 def _add_to_config(file: Path, entries: dict[str, Any]) -> None:
-    """As state of the task, they go along into exports and students, but not into a new tuning."""
+    """Add entries as the task's state, which goes into exports and students, but no new tuning."""
     config = json.loads(file.read_bytes()) | entries
     config[TASK_STATE]["settings"] += entries
     with staged_file(file) as stream:
@@ -216,7 +216,7 @@ def _read_users_letters(settings: BuildSettings) -> list[Document]:
 
 
 def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
-    """Says in the history and on the card which ready model this is, and what it learned from."""
+    """Say in the history and on the card which ready model this is, and what it learned from."""
     from geistmed.cards.card import write_card
 
     history = History.read(folder)
@@ -235,7 +235,7 @@ def _credit_the_letters(folder: Path, name: str, users_letters: int) -> None:
 
 
 def ready_model(name: str = "deid", source: PathLike = SOURCE, device: str = "auto") -> Path:
-    """Returns the folder of a ready model in the user's cache, as `from_pretrained` takes it.
+    """Return the folder of a ready model in the user's cache, as `from_pretrained` takes it.
 
         AutoModelForTokenClassification.from_pretrained(ready_model("deid"))
 
@@ -271,7 +271,7 @@ def _recipe(name: str) -> Recipe:
 
 @contextmanager
 def _visible_progress() -> Iterator[None]:
-    """Python has no progress bars of ours, but a build that nobody asked for must not look hung."""
+    """Log the progress where no bar shows it, so that a build in Python does not look hung."""
     display = progress.display
     progress.display = display or _logged_progress
     try:

@@ -33,12 +33,12 @@ _SECOND_FULL_STOP = re.compile(r"(\.(?:\]\([^()]+\))?)\.")  # after an abbreviat
 
 
 def vary_findings(letters: Sequence[Document], random: Random) -> list[Document]:
-    """Returns each letter with new passages around it, and with some mentions swapped."""
+    """Return each letter with new passages around it, and with some mentions swapped."""
     return [_retype(_add_passages(_swap(letter, random), random), random) for letter in letters]
 
 
-def marked_passage(random: Random) -> str:
-    """Returns a made-up section or paragraph, with its marks."""
+def _marked_passage(random: Random) -> str:
+    """Return a made-up section or paragraph, with its marks."""
     if random.random() < SECTION:
         text = _LIST.sub(partial(_lines, random=random), draw("section", random))
         text = text.replace("\t", random.choice(CELL_SEPARATORS))
@@ -63,11 +63,11 @@ def _flagged(scope: re.Match[str]) -> str:
 
 
 def _add_passages(letter: Document, random: Random) -> Document:
-    """The passages stay outside the letter, where they part no heading from its text."""
+    """Put made-up passages around the letter, where they part no heading from its text."""
     parts = [letter]
     missing = ADDED * len(letter.text)
     while missing > random.uniform(0, _LONG_PASSAGE):  # so that short letters get their share too
-        parts.append(parse_letter(letter.id, marked_passage(random), "findings"))
+        parts.append(parse_letter(letter.id, _marked_passage(random), "findings"))
         missing -= len(parts[-1].text)
     random.shuffle(parts)
     text, entities, relations = "", list[Entity](), list[Relation]()
@@ -82,7 +82,7 @@ def _add_passages(letter: Document, random: Random) -> Document:
 
 
 def _swap(letter: Document, random: Random) -> Document:
-    """A mention that recurs is swapped alike throughout its letter."""
+    """Swap some drugs and diagnoses, each alike throughout the letter."""
     entities = letter.entities or ()
     substitutes: dict[str, str] = {}
     text, position = "", 0
@@ -106,7 +106,7 @@ def _overlaps(entity: Entity, entities: Sequence[Entity]) -> bool:
 
 
 def _moved(entity: Entity, places: Sequence[int], growth: Sequence[int]) -> Entity:
-    """From `places[i]` on, the text has become longer by `growth[i + 1]`."""
+    """Move an entity in a text that from `places[i]` on has grown by `growth[i + 1]`."""
 
     def moved(offset: int) -> int:
         return offset + growth[bisect_right(places, offset)]
@@ -116,7 +116,7 @@ def _moved(entity: Entity, places: Sequence[int], growth: Sequence[int]) -> Enti
 
 
 def _retype(letter: Document, random: Random) -> Document:
-    """Changes the case or the line breaks of a few letters. No character moves."""
+    """Change the case or the line breaks of a few letters. No character moves."""
     text, chance = letter.text, random.random()
     if chance < UPPER_CASE + LOWER_CASE:
         recase = str.upper if chance < UPPER_CASE else str.lower

@@ -41,7 +41,7 @@ _MARK = re.compile(r"\[([^\[\]]+)\]\(([A-Z_]+(?: [a-z_]+| [+-]\d)*)\)")
 
 
 def example_letters(layer: str = "deid") -> list[Document]:
-    """Returns the German clinical letters that come with geistmed, as labelled documents.
+    """Return the German clinical letters that come with geistmed, as labelled documents.
 
         letters = example_letters("findings")
         letters[0].entities[0].label  # "DIAGNOSIS"
@@ -59,7 +59,7 @@ def example_letters(layer: str = "deid") -> list[Document]:
 
 
 def marked_letters() -> Iterator[tuple[str, str]]:
-    """Yields the id of each shipped letter, and its text with the marks."""
+    """Yield the id of each shipped letter, and its text with the marks."""
     folder = files("geistmed.clinical.ready_models").joinpath("letters")
     for name in sorted(file.name for file in folder.iterdir() if file.name.endswith(".txt")):
         letters = folder.joinpath(name).read_text("utf-8").split("\n---\n")
@@ -68,7 +68,7 @@ def marked_letters() -> Iterator[tuple[str, str]]:
 
 
 def parse_letter(name: str, marked: str, layer: str) -> Document:
-    """Returns a letter's plain text, with the marks of one layer as entities and relations."""
+    """Return a letter's plain text, with the marks of one layer as entities and relations."""
     text, *parts = _MARK.split(marked)
     entities: list[Entity] = []
     flags_of_entities: list[list[str]] = []

@@ -29,7 +29,7 @@ _UNFIT_JOB = re.compile(
 
 
 def draw(pool: str, random: Random) -> str:
-    """Returns a random entry of a pool, with its placeholders filled."""
+    """Return a random entry of a pool, with its placeholders filled."""
 
     def fill(placeholder: re.Match[str]) -> str:
         if placeholder[1]:
@@ -41,7 +41,7 @@ def draw(pool: str, random: Random) -> str:
 
 @cache
 def pools() -> dict[str, Sequence[str]]:
-    """Returns every pool's entries, in an order that is the same in every process."""
+    """Return every pool's entries, in an order that is the same in every process."""
     written = {name: word_list(name) for name in list_names()}
     for name in ("pools.toml", "lookalikes.toml", "findings.toml"):
         text = files(__package__).joinpath(name).read_text("utf-8")
@@ -58,7 +58,7 @@ def _single_words(names: Iterable[str]) -> list[str]:
 
 
 def _people() -> dict[str, list[str]]:
-    """Each foreign locale is drawn equally often, however long its lists are."""
+    """List names so that each foreign locale is drawn equally often, however long its lists are."""
     lists = {"female": "first_names_female", "male": "first_names_male", "surname": "last_names"}
     people: dict[str, list[str]] = {}
     for kind, attribute in lists.items():
@@ -82,7 +82,7 @@ def _other_faker_lists() -> dict[str, list[str]]:
 
 
 def _findings() -> dict[str, list[str]]:
-    """The letters' own drugs, doses, frequencies and diagnoses."""
+    """List the letters' own drugs, doses, frequencies and diagnoses."""
     entities = [
         entity for letter in example_letters("findings") for entity in letter.entities or ()
     ]

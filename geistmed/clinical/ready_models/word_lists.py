@@ -7,16 +7,16 @@ _FOLDER = files(__package__).joinpath("lexicon")
 
 
 def entries_of(text: str) -> list[str]:
-    """Returns the entries of a list, which bars or line breaks separate."""
+    """Return the entries of a list, which bars or line breaks separate."""
     return re.split(r"[|\n]", text.strip())
 
 
 def list_names() -> list[str]:
-    """Returns the names of the word lists."""
+    """Return the names of the word lists."""
     names = (file.name for file in _FOLDER.iterdir())
     return sorted(name.removesuffix(".txt") for name in names if name.endswith(".txt"))
 
 
 def word_list(name: str) -> list[str]:
-    """Returns the entries of one word list."""
+    """Return the entries of one word list."""
     return entries_of(_FOLDER.joinpath(f"{name}.txt").read_text("utf-8"))
