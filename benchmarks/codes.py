@@ -25,7 +25,7 @@ HIDDEN = 768
 
 
 def predicting(codes: list[str], tokens: int) -> dict[str, float]:
-    """Everything after the encoder's last layer, with random weights and ten codes' evidence."""
+    """Measure all after the encoder's last layer, with random weights and ten codes' evidence."""
     text = " ".join(shipped_texts())
     spans = word_spans(text)[:tokens]
     text, random_ = text[: spans[-1][1]], np.random.default_rng(0)

@@ -7,8 +7,12 @@ from scipy.stats import mannwhitneyu
 
 from geistmed import EvaluateSettings, evaluate
 from geistmed.data.document import Document, Entity
-from geistmed.inference.evaluation.report.figures import confusion, curves
-from geistmed.inference.evaluation.report.mistakes import entity_mistakes, label_mistakes
+from geistmed.inference.evaluation.report.page import (
+    confusion,
+    curves,
+    entity_mistakes,
+    label_mistakes,
+)
 from geistmed.tasks.classify import CLASSIFY
 from tests import tiny
 from tests.finetuning import toy

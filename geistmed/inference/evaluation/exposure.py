@@ -81,11 +81,9 @@ class Register:
     def holds(self, keys: np.ndarray) -> set[int]:
         """Return those of the keys that are registered, in bounded memory."""
         held: set[int] = set()
-        for start in range(0, total := self.documents, KEYS_AT_ONCE):
-            count = min(KEYS_AT_ONCE, total - start)
-            stored = np.sort(np.fromfile(self.file, "<u8", count, offset=start * KEY_BYTES))
-            nearest = stored.take(np.searchsorted(stored, keys), mode="clip")
-            held.update(keys[nearest == keys].tolist())
+        for start in range(0, self.documents, KEYS_AT_ONCE):
+            stored = np.fromfile(self.file, "<u8", KEYS_AT_ONCE, offset=start * KEY_BYTES)
+            held.update(keys[np.isin(keys, stored)].tolist())
         return held
 
 

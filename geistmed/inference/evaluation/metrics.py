@@ -1,6 +1,7 @@
 """A task's own scores, or a published metric in their place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -9,10 +10,9 @@ from geistmed import plugins
 from geistmed.data.document import Document
 from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
-from geistmed.inference.evaluation.labelled_set import LabelledSet
-from geistmed.tasks import germeval
+from geistmed.inference.evaluation.labelled_set import Chunk, LabelledSet
 from geistmed.tasks.ner import TaggedDocument, labelled_words
-from geistmed.tasks.scores import Tally
+from geistmed.tasks.scores import Counts, Figures, Tally, ratio, without_macro
 from geistmed.tasks.task import Metrics, Task
 
 # What `--metric` may name, each with the key of the score that its tables print first.
@@ -35,9 +35,9 @@ def check_metric(metric: str | None, task: Task) -> None:
 def tally(gold: LabelledSet, predicted: LabelledSet, task: Task, metric: str | None) -> Tally:
     """Count each document's hits and errors, by the rules of the task or of a published metric."""
     if metric == "germeval2014":
-        return germeval.tally_2014(gold.levelled_chunks(), predicted.levelled_chunks())
+        return _tally_2014(gold.levelled_chunks(), predicted.levelled_chunks())
     counted = task.tally(gold.documents, predicted.documents)
-    return germeval.tally_2018(counted) if metric == "germeval2018" else counted
+    return _tally_2018(counted) if metric == "germeval2018" else counted
 
 
 def measure(
@@ -52,6 +52,27 @@ def measure(
         for label, area in areas.items():
             metrics["per_label"][label]["token_auroc"] = area
     return metrics
+
+
+def _tally_2014(gold: Sequence[set[Chunk]], predicted: Sequence[set[Chunk]]) -> Tally:
+    """Count for the strict metric, over both levels, and the outer level's rates beside it."""
+
+    def outer(side: Sequence[set[Chunk]]) -> list[set[Chunk]]:
+        return [{chunk for chunk in chunks if chunk.level == 0} for chunks in side]
+
+    others = {"outer_": Counts(outer(gold), outer(predicted))}
+    return Tally(Counts(gold, predicted), others=others, revise=without_macro)
+
+
+def _tally_2018(tally: Tally) -> Tally:
+    """Give macro precision and recall, and as F1 their harmonic mean rather than the mean F1."""
+
+    def official(figures: Figures) -> Figures:
+        precision, recall = figures["macro_precision"], figures["macro_recall"]
+        f1 = ratio(2 * precision * recall, precision + recall)
+        return figures | {"f1": f1, "precision": precision, "recall": recall}
+
+    return replace(tally, revise=official)
 
 
 def _word_aurocs(gold: Sequence[Document], predicted: Sequence[Document]) -> dict[str, float]:
