@@ -106,16 +106,21 @@ def as_documents(rows: Iterable[Any], settings: ReadSettings | None = None) -> I
     return _readable(reader.read_source(InMemory(rows)), None)
 
 
+class _Number(str):
+    """An id that a document did not bring along, on its way to `read_numbered`."""
+
+
 def read_numbered(
     data: Data, settings: ReadSettings, task: str | Annotation | None
 ) -> Iterator[tuple[Source, Document, bool]]:
     """Yield each document with its source, and whether its id is a number that we gave it."""
-    numbered: set[tuple[str, str]] = set()
-    reader = _Reader(settings, _as_annotation(task), numbered=numbered)
+    reader = _Reader(settings, _as_annotation(task), number_type=_Number)
     for source in (sources := as_sources(data)):
         documents = _readable(reader.read_source(source, _id_prefix(source, sources)), None)
         for document in checked(documents, str(source), reader.annotation):
-            yield source, document, (document.id, document.origin) in numbered
+            is_numbered = isinstance(document.id, _Number)
+            plain = replace(document, id=str(document.id)) if is_numbered else document
+            yield source, plain, is_numbered
 
 
 def _as_annotation(task: str | Annotation | None) -> Annotation | None:
@@ -140,7 +145,7 @@ class _Reader:
     annotation: Annotation | None
     is_corpus: bool = False
     nesting: int = 0
-    numbered: set[tuple[str, str]] | None = None  # collects each generated id with its origin
+    number_type: type[str] = str  # of the ids that are generated
 
     @property
     def chosen_format(self) -> Format | None:
@@ -221,9 +226,7 @@ class _Reader:
             root = folder / tops.pop() if len(tops) == 1 and files[0].parent != folder else folder
             for record in inner._folder(files, root, str(file)):
                 if isinstance(record, Document) and id_prefix:
-                    if self.numbered and (record.id, record.origin) in self.numbered:
-                        self.numbered.add((id_prefix + record.id, record.origin))
-                    record = replace(record, id=id_prefix + record.id)
+                    record = replace(record, id=type(record.id)(id_prefix + record.id))
                 yield record
 
     def _detect(self, file: Path, alone: bool) -> Format:
@@ -245,11 +248,8 @@ class _Reader:
         """
         for number, record in enumerate(records, 1):
             if isinstance(record, Document) and not (record.id and record.origin):
-                is_numbered = not (record.id or name)
-                new_id = record.id or name or f"{prefix}{number}"
+                new_id = record.id or name or self.number_type(f"{prefix}{number}")
                 record = replace(record, id=new_id, origin=record.origin or origin)
-                if is_numbered and self.numbered is not None:
-                    self.numbered.add((record.id, record.origin))
             yield record
 
 

@@ -227,6 +227,34 @@ def test_the_user_settles_the_separator_and_the_header(tmp_path):
         read(file, delimiter=";;")
 
 
+def test_a_row_that_may_be_the_header_is_asked_about(tmp_path):
+    rows = [("Kein Fieber seit gestern", "A"), ("Die Wunde heilt gut", "B")] * 2
+    file = save(tmp_path / "a.csv", table([("Freitext des Befunds", "Art"), *rows]))
+    with pytest.raises(GeistmedError, match="may be the header, or a document"):
+        read(file)
+    assert pairs(file, header=True) == pairs(file, header=False)[1:] == rows
+    titled = save(tmp_path / "b.csv", "Export,\n" + file.read_text("utf-8"))
+    assert pairs(titled, header=True) == rows
+
+
+def test_a_short_first_text_beside_an_id_is_no_header(tmp_path):
+    rows = [(f"F{number}", text) for number, (text, _) in enumerate([("Kein Befund", ""), *ROWS])]
+    found = read(save(tmp_path / "a.csv", table(rows)))
+    assert [(document.id, document.text) for document in found] == rows
+
+
+def test_excels_note_of_the_separator_is_no_document(tmp_path):
+    assert pairs(save(tmp_path / "a.csv", "sep=;\n" + table(ROWS, ";"))) == ROWS
+
+
+def test_a_first_column_of_distinct_codes_is_no_label_unless_it_is_named(tmp_path):
+    rows = [(f"F{number}", text) for number, (text, _) in enumerate(ROWS)]
+    file = save(tmp_path / "a.csv", table([("Fall", "Befund"), *rows]))
+    with pytest.raises(GeistmedError, match="label_column"):
+        read(file, "classify")
+    assert pairs(file, label_column="Fall") == [row[::-1] for row in rows]
+
+
 def test_other_columns_travel_as_meta(tmp_path):
     rows = [("Fall", "Patient", "Befund", "Kategorie", "Notiz"), ("F1", "007", *ROWS[0], "")]
     file = save(

@@ -27,7 +27,10 @@ NAMES = {
 }
 _ANNOTATION_KEYS = {"entities", "spans", "label", "labels"}
 MAX_NAME_CHARACTERS = 60
+MAX_TITLE_ROWS = 20  # above a header
 META = "meta."  # before the name of one of the user's columns that we would take for our own
+
+Row = list[str]
 
 
 @dataclass(frozen=True)

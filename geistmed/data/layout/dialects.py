@@ -9,14 +9,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from geistmed.data.layout.columns import fold, is_header
+from geistmed.data.layout.columns import MAX_TITLE_ROWS, Row, fold, is_header
 
 SEPARATORS = "\t;|,"
 JUDGED_CHARACTERS = 100_000
-MAX_TITLE_ROWS = 20
 MAX_CELL_CHARACTERS = 50_000_000
-
-Row = list[str]
 
 
 @dataclass(frozen=True)

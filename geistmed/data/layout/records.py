@@ -250,7 +250,7 @@ def to_documents(
             yield GeistmedError(f"{record.origin}: {error}")
 
 
-def record_columns(
+def _record_columns(
     record: Mapping[str, Any], settings: ReadSettings, annotation: Annotation | None, where: str
 ) -> Columns:
     """Return the roles of a record's keys. These have names, so nothing is guessed."""
@@ -280,7 +280,7 @@ def read_records(
     def with_columns() -> Iterator[Record | GeistmedError]:
         @lru_cache(maxsize=64)
         def columns_of(names: tuple[str, ...]) -> Columns:
-            return record_columns(record, settings, annotation, origin)
+            return _record_columns(record, settings, annotation, origin)
 
         for origin, record in records:
             try:

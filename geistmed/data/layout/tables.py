@@ -13,8 +13,15 @@ from itertools import chain, pairwise
 from typing import Any
 
 from geistmed.data.formats import Annotation, Read, ReadSettings, wanted_field
-from geistmed.data.layout.columns import Columns, fold, is_header, listed, named_columns
-from geistmed.data.layout.dialects import MAX_TITLE_ROWS, Row
+from geistmed.data.layout.columns import (
+    MAX_TITLE_ROWS,
+    Columns,
+    Row,
+    fold,
+    is_header,
+    listed,
+    named_columns,
+)
 from geistmed.data.layout.labels import FLAGS
 from geistmed.data.layout.records import Record, peek, to_documents
 from geistmed.data.names import first_names, surnames
@@ -55,6 +62,11 @@ class Column:
         values = [set(re.findall(r"[^\W\d_]+", cell.title())) for cell in set(self.filled)]
         people = [words for words in values if words & first_names() or set() < words <= surnames()]
         return len(people) > len(values) / 2
+
+    def is_topped_by_data(self) -> bool:
+        """Say whether the name is a number, or is like a cell below apart from its digits."""
+        shapes = {re.sub(r"\d+", "0", cell) for cell in self.filled}
+        return self.name.isdecimal() or re.sub(r"\d+", "0", self.name) in shapes
 
     def refines(self, coarse: "Column") -> bool:
         """Say whether each value goes with just one value of the other column."""
@@ -164,7 +176,7 @@ def _count_titles(sample: Sequence[NumberedRow]) -> int:
     """Count the top rows that are narrower than the table, or are one cell that is no document."""
     rows = [row for _, row in sample]
     width = _commonest(map(len, rows))
-    fills_several = _commonest(len(_filled(row)) for row in rows) > 1
+    fills_several = len(_filled(rows[-1])) > 1
     texts = _longest_first(filled_columns([""] * width, rows))[:1]
     for index, ((number, row), (next_number, _)) in enumerate(pairwise(sample[:MAX_TITLE_ROWS])):
         has_text = any(column.cells[index] for column in texts)
@@ -175,21 +187,25 @@ def _count_titles(sample: Sequence[NumberedRow]) -> int:
     return len(sample) - 1 if len(sample) <= MAX_TITLE_ROWS else 0
 
 
-def _looks_like_names(row: Row, below: Sequence[Row]) -> bool:
-    """Say whether a row names its columns: a word or two above long texts, and never repeated."""
+def _are_names(row: Row, below: Sequence[Row]) -> bool | None:
+    """Say whether a row names its columns: a few words above long texts, and never repeated.
+
+    Return None where the texts are only a little longer, so that the row may be one of them.
+    """
     columns = filled_columns(row, below)
     if len(below) < 2 or not (texts := _longest_first(columns)):
         return False
     text, words = texts[0], len(texts[0].name.split())
-    if not 0 < words <= min(3, text.words / 2) or text.name[-1] in ".!?":
+    if not 0 < words <= 3 or text.name[-1] in ".!?":
         return False
     if len(columns) == 1:  # in a lone column, it may as well be a short text
         return words == 1 and all(len(cell.split()) > 1 for cell in text.filled)
-    repeats = any(column.name in column.filled or column.name.isdecimal() for column in columns)
-    return not repeats and len(_filled(row)) > 1
+    if len(_filled(row)) < 2 or any(column.is_topped_by_data() for column in columns):
+        return False
+    return text.words >= 2 * words or (None if text.is_prose else False)
 
 
-def _find_header(rows: list[Row], first: int, settings: ReadSettings) -> int | None:
+def _find_header(rows: list[Row], first: int, settings: ReadSettings, where: str) -> int | None:
     """Return the index of the header. `first` is that of the first row below any evident title."""
     if settings.header is False:
         return None
@@ -202,13 +218,19 @@ def _find_header(rows: list[Row], first: int, settings: ReadSettings) -> int | N
         # Further down, a usual name may as well be the label of a row.
         if is_header(row) and (len(row) > 1 or not is_wide):
             is_sure = index <= first or sum(is_header([cell, ""]) for cell in row) > 1
-            if is_sure or _looks_like_names(row, rows[index + 1 :]):
+            if is_sure or _are_names(row, rows[index + 1 :]):
                 return index
-    if settings.header:
-        return first
     top = range(first, min(MAX_TITLE_ROWS, len(rows)))
     index = next((index for index in top if len(_filled(rows[index])) > 1), first)
-    return index if _looks_like_names(rows[index], rows[index + 1 :]) else None
+    are_names = _are_names(rows[index], rows[index + 1 :])
+    if settings.header:
+        return first if are_names is False else index
+    if are_names is None:
+        raise GeistmedError(
+            f"{where}: {shown(' | '.join(rows[index]))} may be the header, or a document. Say "
+            "which with --header or --no-header."
+        )
+    return index if are_names else None
 
 
 def read_table(
@@ -224,7 +246,7 @@ def read_table(
     if not sample:
         return
     rows, titles = [row for _, row in sample], _count_titles(sample)
-    header = _find_header(rows, titles, settings)
+    header = _find_header(rows, titles, settings, where)
     start = titles if header is None else header + 1
     for index, (number, row) in enumerate(sample[:start]):
         if index != header or not (is_header(row) or settings.header):

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
-from geistmed.data.layout.columns import NAMES, find_column, fold
+from geistmed.data.layout.columns import NAMES, Row, find_column, fold
 from geistmed.data.spans import TAG, check_tag, shown, tagged_entities, token_spans
 from geistmed.data.streams import BOM, head, open_text, suffix_of
 from geistmed.errors import GeistmedError, count_of
@@ -32,8 +32,6 @@ _COMMENTS = ("#", "-DOCSTART-")
 _TOKEN_NAMES = {"token", "tokens", "word", "words", "wort", "form", "text"}
 _PHRASES = {f"{prefix}-{kind}" for prefix in "BI" for kind in ("NP", "VP", "PP", "NC", "VC", "PC")}
 _OUTSIDE = re.compile(r"O(?<!\wO)(?![\w-])")
-
-Row = list[str]
 
 
 @dataclass(frozen=True)

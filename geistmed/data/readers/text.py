@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from geistmed.data.document import Document
@@ -31,41 +32,30 @@ def _numbered_lines(file: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
             number += line.endswith("\n")
 
 
-def _lines(file: Path, limit: int = -1) -> Iterator[Document]:
-    for number, line in _numbered_lines(file, limit):
-        if not line.isspace():
-            yield Document("", line.removesuffix("\n"), origin=f"{file}, line {number}")
-
-
-def _blocks(file: Path, limit: int = -1) -> Iterator[Document]:
+def _pieces(file: Path, are_lines: bool, limit: int = -1) -> Iterator[Document]:
+    """Yield each block between blank lines, or each line, in parts of about `limit` characters."""
     block: list[str] = []
     size = first_line = 0
-
-    def document() -> Document:
-        return Document("", "".join(block).removesuffix("\n"), origin=f"{file}, line {first_line}")
-
-    for number, line in _numbered_lines(file, limit):
-        is_blank = line.isspace()
-        if block and (is_blank or 0 < limit < size + len(line)):
-            yield document()
+    for number, line in chain(_numbered_lines(file, limit), [(0, "\n")]):
+        if block and (are_lines or line.isspace() or 0 < limit < size + len(line)):
+            text = "".join(block).removesuffix("\n")
+            yield Document("", text, origin=f"{file}, line {first_line}")
             block, size = [], 0
-        if not is_blank:
+        if not line.isspace():
             first_line = first_line if block else number
             block.append(line)
             size += len(line)
-    if block:
-        yield document()
 
 
 def _split(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
     """Split a corpus into blocks if its top has blank lines, and otherwise into lines."""
     has_blocks = re.search(r"\n\s*\n", re.sub(r"\r\n?", "\n", head(file).strip()))
-    return (_blocks if has_blocks else _lines)(file, MAX_PIECE)
+    return _pieces(file, are_lines=not has_blocks, limit=MAX_PIECE)
 
 
 TEXT = Format(
     read=lambda file, *_: [Document("", read_whole(file))], suffixes=SUFFIXES, one_document=True
 )
-LINES = Format(read=lambda file, *_: _lines(file), suffixes=SUFFIXES)
-BLOCKS = Format(read=lambda file, *_: _blocks(file), suffixes=SUFFIXES)
+LINES = Format(read=lambda file, *_: _pieces(file, are_lines=True), suffixes=SUFFIXES)
+BLOCKS = Format(read=lambda file, *_: _pieces(file, are_lines=False), suffixes=SUFFIXES)
 SPLIT = Format(read=_split)  # what TEXT becomes in a corpus
