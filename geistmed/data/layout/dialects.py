@@ -74,11 +74,11 @@ def _holds_names(column: tuple[str, ...]) -> bool:
 
 def find_header(text: str, separators: str, name: str | None = None) -> tuple[int, str] | None:
     """Return where a header with a usual name or this one starts, and its separator."""
-    wanted = fold(name) if name and not name.isdecimal() else None
+    wanted = {fold(name)} if name and not name.isdecimal() else set()
     for line in islice(re.finditer(r"[^\r\n]+", text), MAX_TITLE_ROWS):
         for separator in sorted(separators, key=line[0].count, reverse=True):
             row = [cell.strip(" \"'") for cell in line[0].split(separator)]
-            if len(row) > 1 and (is_header(row) or wanted in map(fold, row)):
+            if len(row) > 1 and (is_header(row) or wanted.intersection(map(fold, row))):
                 return line.start(), separator
     return None
 
