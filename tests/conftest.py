@@ -58,7 +58,7 @@ def tiny_shipped(tmp_path_factory):
 
 @pytest.fixture
 def tiny_ready(_no_shipped_weights, tiny_shipped, monkeypatch):
-    """Puts tiny models in the place of the ready ones. They have learned nothing."""
+    """Put tiny models in the place of the ready ones. They have learned nothing."""
     monkeypatch.setattr("geistmed.hub.ready.SHIPPED", tiny_shipped)
 
 

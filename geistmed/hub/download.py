@@ -54,7 +54,7 @@ def download(given: str, weights: bool = True, code: bool = False) -> Located:
 
 
 class _LateBar(tqdm):
-    """Shows only once a download lasts, and so not for a model that is in the cache."""
+    """A bar that shows only once a download lasts, and so not for a model in the cache."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options | {"delay": SECONDS_BEFORE_BAR})

@@ -33,7 +33,7 @@ def _first_token_is_global(_: Any, args: Any, kwargs: dict[str, Any]) -> None:
 
 
 class _ZeroPadding:
-    """Lets a convolution see zeros after a padded row's last token, as after an unpadded one's."""
+    """Hooks that show a convolution zeros after a padded row's end, as after an unpadded one's."""
 
     is_real: Tensor | None = None  # (rows, tokens, 1), only while the attention runs
 

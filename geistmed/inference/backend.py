@@ -34,7 +34,7 @@ class BackendOptions:
 
 @dataclass(frozen=True)
 class Backend:
-    """Encodes documents, and computes the outputs of their windows."""
+    """The two steps from a document to the outputs for its windows."""
 
     encode: Callable[[Document], Encoded]
     compute: Callable[[Iterable[Encoded]], Iterator[Logits]]

@@ -1,4 +1,4 @@
-"""Running a torch model over documents."""
+"""The outputs of a torch model that is in memory, for predicting and for validating."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

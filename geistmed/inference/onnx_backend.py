@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 from geistmed.errors import GeistmedError
@@ -98,8 +97,7 @@ def open_session(graph: Path, weights: Path | None = None) -> Any:
     options.log_severity_level = 3
     options.intra_op_num_threads = _threads()
     if weights:
-        check_whole(weights)
-        arrays = load_file(weights)
+        arrays = _mapped(weights)
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays.values()))
         options.add_external_initializers(list(arrays), values)
         skipped.append("ConstantFolding")  # It would copy each matrix, only to transpose it.
@@ -109,6 +107,18 @@ def open_session(graph: Path, weights: Path | None = None) -> Any:
         )
     except Exception as error:  # it has a class for each cause, and no common one
         raise GeistmedError(f"{graph} does not load: {error}") from error
+
+
+def _mapped(file: Path) -> dict[str, np.ndarray]:
+    """Return views of a file's fp32 weights. Copying them would double the time to load."""
+    check_whole(file)
+    content = np.memmap(file, mode="c")
+    start = 8 + int.from_bytes(content[:8].tobytes(), "little")  # after the header and its length
+    return {
+        name: content[start:][slice(*entry["data_offsets"])].view("<f4").reshape(entry["shape"])
+        for name, entry in json.loads(content[8:start].tobytes()).items()
+        if name != "__metadata__"
+    }
 
 
 def _threads() -> int:

@@ -227,13 +227,13 @@ def apply_threshold(prediction: Document, threshold: float | None) -> Document:
 def _to_json(predicted: Predicted, document: Document) -> dict[str, Any]:
     """Reduce a prediction to what a journal stores, which is nothing of the input."""
     prediction, cut_tokens = predicted
-    result = prediction.to_dict() | {"cut_tokens": cut_tokens}
+    result = prediction.to_dict()
     for name in PASSED_ON:
         if getattr(prediction, name) == getattr(document, name):
             result.pop(name, None)
     for entity in result.get("entities", ()):
         entity.pop("text", None)
-    return result
+    return result | {"cut_tokens": cut_tokens}
 
 
 def _from_json(result: dict[str, Any], document: Document) -> Predicted:
