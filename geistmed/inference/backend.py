@@ -1,7 +1,9 @@
 """What runs a model for a `Predictor`. Windows and decoding are the same for all."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from geistmed.cards.history import FILE_NAME, History
 from geistmed.data.document import Document
@@ -9,6 +11,9 @@ from geistmed.errors import GeistmedError
 from geistmed.hub.parts import Located
 from geistmed.inference.passes import Logits
 from geistmed.tasks.encoding import Encoded, without_tokens
+
+MIN_BF16_WIDTH = 256  # as in `training.hardware`, which imports torch
+GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 
 
 @dataclass(frozen=True)
@@ -52,3 +57,23 @@ def trained_length(located: Located, limit: int) -> int:
     """Return the length of the windows that a model reads by default."""
     has_history = (located.folder / FILE_NAME).exists()
     return History.read(located.folder).trained_length(limit) if has_history else limit
+
+
+def fastest_device() -> str:
+    """Return the device that torch would take. Linux can rule out a GPU without that import."""
+    if sys.platform == "linux" and not any(Path(driver).exists() for driver in GPU_DRIVERS):
+        return "cpu"
+    import torch
+
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def cpu_has_bf16() -> bool:
+    """Say whether the processor computes in bf16. Linux tells that without torch."""
+    if sys.platform == "linux":
+        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    import torch
+
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -16,12 +16,18 @@ from tokenizers import Tokenizer
 
 from geistmed.errors import GeistmedError
 from geistmed.hub.parts import GRAPH, RUNTIME, WEIGHTS, Located, check_size, check_whole
-from geistmed.inference.backend import Backend, BackendOptions, trained_length
+from geistmed.inference.backend import (
+    MIN_BF16_WIDTH,
+    Backend,
+    BackendOptions,
+    cpu_has_bf16,
+    fastest_device,
+    trained_length,
+)
 from geistmed.inference.passes import Logits, in_passes, tokens_of
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 
-MIN_BF16_WIDTH = 256  # as in `training.hardware`
 PASS_TOKENS = 512  # more would leave the processor's caches, and buy no speed
 SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes twice the time of its two parts
 # In tokens times layers times the width squared: what one core computes while torch would start.
@@ -62,16 +68,12 @@ def open_ready(located: Located, config: Any, task: Task, options: BackendOption
 
 
 def _torch_is_faster(config: Any, options: BackendOptions) -> bool:
-    """Say whether torch would use a GPU or bf16. Asking `Hardware` would import transformers."""
-    may_use_gpu = options.device.lower() == "auto"
-    may_use_bf16 = options.precision.lower() == "auto" and config.hidden_size >= MIN_BF16_WIDTH
-    if not (may_use_gpu or may_use_bf16) or not find_spec("torch"):
+    if not find_spec("torch"):
         return False
-    import torch
-
-    has_gpu = torch.cuda.is_available() or torch.backends.mps.is_available()
-    has_bf16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return (may_use_gpu and has_gpu) or (may_use_bf16 and has_bf16)
+    if options.device.lower() == "auto" and fastest_device() != "cpu":
+        return True
+    is_wide = config.hidden_size >= MIN_BF16_WIDTH
+    return options.precision.lower() == "auto" and is_wide and cpu_has_bf16()
 
 
 def _backend(

@@ -9,7 +9,7 @@ import torch
 import geistmed
 from geistmed import GeistmedError, Predictor
 from geistmed.hub import ready
-from geistmed.inference import onnx_backend, torch_backend
+from geistmed.inference import backend, onnx_backend, torch_backend
 from scripts.ship import ship_graph
 from tests import tiny
 
@@ -87,7 +87,8 @@ def test_faster_hardware_gets_all_of_a_large_input(
     monkeypatch.setattr(torch_backend.Hardware, "choose", lambda *_: on_cpu)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    monkeypatch.setattr(backend, "GPU_DRIVERS", [os.devnull])
+    monkeypatch.setattr(onnx_backend, "cpu_has_bf16", lambda: has_bf16)
     monkeypatch.setattr(onnx_backend, "MIN_BF16_WIDTH", 1)
     monkeypatch.setattr(onnx_backend, "WORK_TO_START_TORCH", 1e7)
     predictor = Predictor("deid", **options)
@@ -95,6 +96,12 @@ def test_faster_hardware_gets_all_of_a_large_input(
     assert through_torch == []
     assert predictor(TEXTS * 10)[1].entities == small.entities
     assert through_torch == (TEXTS * 10 if hands_over else [])
+
+
+def test_the_quick_look_at_the_hardware_agrees_with_torch():
+    found = torch_backend.Hardware.choose("auto")
+    assert backend.fastest_device() == found.kind
+    assert backend.cpu_has_bf16() == bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def test_a_device_or_precision_that_is_asked_for_goes_to_torch(through_torch, monkeypatch):
