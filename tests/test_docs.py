@@ -21,11 +21,17 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
     ROOT / "CHANGELOG.md",
-    *sorted((ROOT / "docs").glob("*.md")),
+    *sorted((ROOT / "docs").rglob("*.md")),
 ]
 BLOCK = re.compile(r"^(<!-- not run -->\n)?```(bash|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PROGRAM = typer.main.get_command(app)
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def page_id(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+every_page = pytest.mark.parametrize("page", PAGES, ids=page_id)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +118,7 @@ def parse(words):
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
-    ids=lambda page: page.name,
+    ids=page_id,
 )
 def test_the_blocks_run_in_order(page, desk, short_runs, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
