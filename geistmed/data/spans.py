@@ -7,6 +7,7 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from geistmed.data.document import Candidate, Document, Entity
@@ -20,12 +21,13 @@ log = logging.getLogger(__name__)
 TAG = re.compile(r"O|[BIESLU][-_]\S.*")
 _TWO_UTF16_UNITS = re.compile("[\U00010000-\U0010ffff]")
 
-# The keys that tools use for a span's start, its end and its label.
-_SPAN_KEYS = (
-    ("start", "start_offset", "begin"),
-    ("end", "end_offset"),
-    ("label", "type", "entity_group", "labels"),
-)
+# The keys that other tools use for a span's start, its end and its label. The earlier one counts.
+_OTHER_KEYS = {
+    "start": ("start_offset", "begin"),
+    "end": ("end_offset",),
+    "label": ("type", "entity_group", "labels"),
+}
+_CODE_KEYS = frozenset({"code", "code_system", "second_code", "has_subcodes", "candidates"})
 
 
 class _QuotedSpan(NamedTuple):
@@ -54,8 +56,8 @@ def check_span(entity: Entity, text: str) -> Entity:
             f"text, which has {count_of(len(text), 'character')}. Offsets count characters from "
             "0, and the end is exclusive."
         )
-    edges = [edge for part in entity.parts for edge in part]
-    if edges != sorted(edges) or (edges[0], edges[-1]) != (entity.start, entity.end):
+    edges = list(sum(entity.fragments, ()))
+    if edges and (edges != sorted(edges) or (edges[0], edges[-1]) != (entity.start, entity.end)):
         raise GeistmedError(
             f"the fragments {shown(entity.fragments)} must follow one another from the span's "
             f"start, {entity.start}, to its end, {entity.end}."
@@ -83,6 +85,8 @@ def attribute_text(value: bool | str) -> str:
 
 def whole_number(value: Any) -> int:
     """Read 3, 3.0 or "3" as an integer. Any other value raises an error."""
+    if type(value) is int:
+        return value
     if isinstance(value, bool) or not float(value).is_integer():
         raise ValueError
     return int(value)
@@ -112,50 +116,59 @@ def _code_fields(fields: Mapping[str, Any], origin: str) -> dict[str, Any]:
     return codes
 
 
+@lru_cache(64)
+def _own_keys(keys: tuple[Any, ...]) -> tuple[str, ...]:
+    """Return our names for a span's keys. Most spans of a file have the same, hence the cache."""
+    names = [str(key).lower() for key in keys]
+    for own, others in _OTHER_KEYS.items():
+        if found := next((name for name in (own, *others) if name in names), None):
+            names[names.index(found)] = own
+    return tuple(names)
+
+
 def _read_span(span: Any, origin: str) -> _QuotedSpan:
     """Read `{"start", "end", "label"}`, or a list of those three values."""
-    fields = {}
-    if isinstance(span, Mapping):
-        fields = {str(key).lower(): value for key, value in span.items()}
-    values = [next((fields[key] for key in keys if key in fields), None) for keys in _SPAN_KEYS]
-    start, end, label = span if isinstance(span, list) and len(span) == 3 else values
-    if isinstance(label, list) and len(label) == 1:
-        [label] = label
     try:
-        start, end = whole_number(start), whole_number(end)
-        fragments = sorted(
-            (whole_number(first), whole_number(last))
-            for first, last in fields.get("fragments") or ()
+        if isinstance(span, list):
+            fields = dict(zip(_OTHER_KEYS, span, strict=True))
+        else:
+            fields = dict(zip(_own_keys(tuple(span)), span.values(), strict=True))
+        start, end, label = (
+            whole_number(fields["start"]),
+            whole_number(fields["end"]),
+            fields["label"],
         )
-        attributes = {
-            label_name(name): attribute_value(value)
-            for name, value in (fields.get("attributes") or {}).items()
-            if value not in (None, "")
-        }
-        if not isinstance(label, str | int) or not str(label).strip():
+        if isinstance(label, list):
+            [label] = label
+        if not isinstance(label, str | int) or not (label := label_name(str(label))):
             raise ValueError
-    except (ValueError, TypeError, AttributeError, OverflowError):
+        details = {} if _CODE_KEYS.isdisjoint(fields) else _code_fields(fields, origin)
+        if fragments := fields.get("fragments"):
+            parts = sorted((whole_number(first), whole_number(last)) for first, last in fragments)
+            details["fragments"] = () if parts == [(start, end)] else tuple(parts)
+        if attributes := fields.get("attributes"):
+            details["attributes"] = {
+                label_name(name): attribute_value(value)
+                for name, value in attributes.items()
+                if value not in (None, "")
+            }
+    except (KeyError, ValueError, TypeError, AttributeError, OverflowError):
         raise GeistmedError(
             f'{shown(span)} is no span. Write {{"start": 4, "end": 9, "label": "DATE"}}.'
         ) from None
-    entity = Entity(
-        start,
-        end,
-        label_name(str(label)),
-        score=score_of(fields),
-        fragments=() if fragments == [(start, end)] else tuple(fragments),
-        attributes=attributes,
-        **_code_fields(fields, origin),
-    )
-    quoted = fields.get("text")
+    entity, quoted = Entity(start, end, label, score_of(fields), **details), fields.get("text")
     return _QuotedSpan(entity, quoted if isinstance(quoted, str) else None)
 
 
 def _covers(entity: Entity, quoted: str, text: str) -> bool:
-    def words(passage: str) -> list[str]:  # Label Studio spells out a line break
-        return passage.replace("\\n", " ").split()
+    covered = entity.covered(text)
+    return quoted == covered or _words(quoted) in map(
+        _words, (covered, text[entity.start : entity.end])
+    )
 
-    return words(quoted) in (words(entity.covered(text)), words(text[entity.start : entity.end]))
+
+def _words(passage: str) -> list[str]:
+    return passage.replace("\\n", " ").split()  # Label Studio spells out a line break
 
 
 def _is_plausible(span: _QuotedSpan, text: str) -> bool:
@@ -200,7 +213,7 @@ def _in_characters(
 
 
 def read_spans(items: Sequence[Any], text: str, origin: str) -> tuple[Entity, ...]:
-    """Read a record's list of spans, in its order, and checks each against the text."""
+    """Read a record's list of spans, in its order, and check each against the text."""
     spans = [_read_span(item, origin) for item in items]
     may_be_doccano = any(isinstance(item, list) or "start_offset" in item for item in items)
     spans = _in_characters(spans, text, origin, may_be_doccano)
@@ -261,6 +274,5 @@ def trimmed(document: Document) -> Document:
         span = entity_of(parts, entity.label)
         return replace(entity, start=span.start, end=span.end, fragments=span.fragments)
 
-    if not document.entities:
-        return document
-    return document.edit_entities(map(without_blanks, document.entities))
+    entities = tuple(map(without_blanks, document.entities or ()))
+    return document if entities == (document.entities or ()) else document.edit_entities(entities)

@@ -63,11 +63,13 @@ def license_id(given: str) -> str:
 class CardSettings:
     """The settings of `card`. What is given is stored in the model's history, and the rest stays.
 
+    In Python, `data_names` is a dict.
+
     Attributes:
         model: A model folder, or a Hub id, whose card is then only shown.
         license: The Hub's id of a licence, such as mit or cc-by-nc-4.0.
         language: An ISO 639 code such as de, or several.
-        data_names: For the present name of a data set, the name to publish it under.
+        data_names: Publish a data set under another name, given as OLD=NEW.
         repo_id: The Hub id that the card's code loads, and that models made from this one name.
         base_model: The Hub id of the folder that this model was made from, unless geistmed has
             pushed that on this machine.

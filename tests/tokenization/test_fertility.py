@@ -8,7 +8,7 @@ from scipy.stats import bootstrap
 from tokenizers import normalizers
 from tokenizers.pre_tokenizers import BertPreTokenizer
 
-from geistmed import GeistmedError
+from geistmed import Document, GeistmedError
 from geistmed.pretraining.tokenization import meter
 from geistmed.pretraining.tokenization.fertility import fertility
 from geistmed.pretraining.tokenization.settings import FertilitySettings
@@ -20,7 +20,7 @@ TEXTS = [tiny.text(1 + seed % 7, seed) for seed in range(60)] + ["", "☃ 5 µg\
 
 def measured(texts, kind="wordpiece"):
     counts = meter.FertilityMeter(kind, PlainTokenizer(tiny.tokenizer(kind)))
-    meter.measure([counts], "corpus", texts)
+    list(meter.measuring([counts], "corpus", [Document("a", text) for text in texts]))
     return counts.result()
 
 

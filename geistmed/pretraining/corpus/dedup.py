@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from geistmed.claims import claim_file, claiming
 from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
-from geistmed.data.document import Document
 from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike, staged_file
 from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
-from geistmed.pretraining.corpus.similarity import Match, Vectors, exact_matches, minhash_matches
+from geistmed.pretraining.corpus.similarity import Vectors, exact_matches, minhash_matches
+from geistmed.spool import Spool
 
 METHODS = {"exact": exact_matches, "minhash": minhash_matches}
 EXACT_LIMIT = 20_000
@@ -69,6 +71,14 @@ class DedupResult:
     pairs: Path | None
 
 
+class _Waiting(NamedTuple):
+    """A document that waits beside the output until all have been compared."""
+
+    id: str
+    origin: str
+    json: str
+
+
 @claiming()
 def dedup(settings: DedupSettings) -> DedupResult:
     """Remove each document that is too like a kept one before it, or like one of `against`.
@@ -88,42 +98,28 @@ def dedup(settings: DedupSettings) -> DedupResult:
     pairs = claim_file(settings.pairs, inputs, CSV) if settings.pairs else None
 
     against = list(read_all(settings.against or (), settings, "Reading"))
+    with Spool[_Waiting](out.parent) as waiting:
 
-    def documents(title: str) -> Iterator[Document]:
-        yield from against
-        yield from read_all(settings.corpus, settings, title)
+        def texts() -> Iterator[str]:
+            for document in chain(against, read_all(settings.corpus, settings, "Reading")):
+                waiting.append(_Waiting(document.id, document.origin, document.to_json()))
+                yield " ".join(document.texts)
 
-    vectors = Vectors(" ".join(document.texts) for document in documents("Reading"))
-    if method == "auto":
-        method = "exact" if len(vectors) <= EXACT_LIMIT else "minhash"
-    find_matches, threshold = METHODS[method], settings.threshold + ROUNDING
-    matches = {match.removed: match for match in find_matches(vectors, threshold, len(against))}
+        vectors = Vectors(texts())
+        if method == "auto":
+            method = "exact" if len(vectors) <= EXACT_LIMIT else "minhash"
+        found = METHODS[method](vectors, settings.threshold + ROUNDING, len(against))
+        matches = {match.removed: match for match in found}
+        with staged_sheet(pairs, COLUMNS) as add_row, staged_file(out) as stream:
+            for row in range(len(against), len(waiting)):
+                this = waiting[row]
+                if match := matches.get(row):
+                    kept = waiting[match.kept]
+                    add_row(this.id, this.origin, kept.id, kept.origin, f"{match.similarity:.4f}")
+                else:
+                    stream.write(this.json + "\n")
 
     count = len(vectors) - len(against)
-    _write(documents("Writing"), range(len(against), len(vectors)), matches, out, pairs)
     like_against = sum(match.kept < len(against) for match in matches.values())
     duplicates = len(matches) - like_against
     return DedupResult(out, method, count, count - len(matches), duplicates, like_against, pairs)
-
-
-def _write(
-    documents: Iterator[Document],
-    corpus_rows: range,
-    matches: dict[int, Match],
-    out: Path,
-    pairs: Path | None,
-) -> None:
-    """Write the corpus's documents that stay, and list each of the others with its match."""
-    partners = {match.kept: ("", "") for match in matches.values()}
-    row = -1
-    with staged_sheet(pairs, COLUMNS) as add_row, staged_file(out) as stream:
-        for row, document in enumerate(documents):
-            if row in partners:
-                partners[row] = document.id, document.origin
-            if match := matches.get(row):
-                similarity = f"{match.similarity:.4f}"
-                add_row(document.id, document.origin, *partners[match.kept], similarity)
-            elif row in corpus_rows:
-                stream.write(document.to_json() + "\n")
-        if row != corpus_rows.stop - 1:
-            raise GeistmedError("The corpus changed while it was read. Run the command again.")

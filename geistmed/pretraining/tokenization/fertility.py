@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,7 @@ from geistmed.outputs import staged_file
 from geistmed.pretraining.tokenization.meter import (
     FertilityMeter,
     TokenizerFertility,
-    checked_text,
-    measure,
+    measuring,
 )
 from geistmed.pretraining.tokenization.settings import FertilitySettings
 from geistmed.tasks.encoding import PlainTokenizer
@@ -66,7 +66,7 @@ def fertility(settings: FertilitySettings) -> FertilityResult:
         meters.append(FertilityMeter(str(name), PlainTokenizer(tokenizer)))
     for source in corpus_sources(settings.corpus):
         documents = read_all([source], settings, "Tokenizing")
-        measure(meters, str(source), map(checked_text, documents))
+        deque(measuring(meters, str(source), documents), maxlen=0)
     results = [meter.result() for meter in meters]
     if plot:
         _draw(results, plot)

@@ -26,7 +26,7 @@ from geistmed.data.readers import text as plain_text
 from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
 from geistmed.data.streams import suffix_of
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.pretraining.tokenization.meter import FertilityMeter, checked_text, measure
+from geistmed.pretraining.tokenization.meter import FertilityMeter, checked_text, measuring
 from geistmed.pretraining.tokenization.settings import (
     MIN_CHARACTER_COUNT,
     MIN_WORD_COUNT,
@@ -138,12 +138,13 @@ class LearningCorpus:
         meters = [FertilityMeter("The tokenizer", PlainTokenizer(each)) for each in tokenizers]
         last_meter, records = meters[-1], []
         for source in self._sources:
-            read = partial(read_all, [source], self._settings)
             documents_before, tokens_before = last_meter.documents, last_meter.tokens.total()
-            measure(meters, str(source), map(checked_text, read("Measuring")))
+            digest = fingerprint(
+                measuring(meters, str(source), read_all([source], self._settings, "Measuring"))
+            )
             documents = last_meter.documents - documents_before
             tokens = last_meter.tokens.total() - tokens_before
-            name, digest = source_name(source), fingerprint(read("Fingerprinting"))
+            name = source_name(source)
             records.append(
                 DataRecord("train", name, documents, tokens, digest, hub_dataset_id(source))
             )

@@ -3,7 +3,7 @@
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -187,10 +187,14 @@ def checked_text(document: Document) -> str:
     return "\n\n".join(document.texts)
 
 
-def measure(meters: Sequence[FertilityMeter], corpus: str, texts: Iterable[str]) -> None:
-    """Show one corpus to all meters, in one pass."""
-    for batch in map(TextBatch, groups_of(texts, lambda text: len(text) + 1, BATCH_CHARACTERS)):
+def measuring(
+    meters: Sequence[FertilityMeter], corpus: str, documents: Iterable[Document]
+) -> Iterator[Document]:
+    """Show one corpus to all meters, and pass its documents on."""
+    for group in groups_of(documents, lambda each: sum(map(len, each.texts)) + 1, BATCH_CHARACTERS):
+        batch = TextBatch(list(map(checked_text, group)))
         for meter in meters:
             meter.add(corpus, batch)
+        yield from group
     if not meters[0].words[corpus]:
         raise GeistmedError(f"{corpus} holds no words. Check the file and its text column.")
