@@ -9,18 +9,14 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PosixPath, WindowsPath
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from geistmed.errors import GeistmedError
 
 MAX_BYTES = 2 * 2**30
 MAX_FILES = 200_000
-
-if TYPE_CHECKING:
-    _LocalPath = Path
-else:  # before Python 3.12, Path itself cannot be subclassed
-    _LocalPath = WindowsPath if os.name == "nt" else PosixPath
+_LocalPath: Any = type(Path())  # before Python 3.12, Path itself cannot be subclassed
 
 
 def is_archive(file: Path) -> bool:

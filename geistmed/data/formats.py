@@ -90,14 +90,14 @@ class ReadSettings:
         for name in ("text_column", "label_column", "group_column"):
             if isinstance(number := getattr(self, name), int):
                 object.__setattr__(self, name, str(number))
-        for field in fields(self):
-            data = getattr(self, field.name)
-            if field.type in (Data, Data | None) and data is not None:
+        for setting in fields(self):
+            data = getattr(self, setting.name)
+            if setting.type in (Data, Data | None) and data is not None:
                 sources = as_sources(data)
                 if len(sources) == 1 and isinstance(sources[0], InMemory):
-                    object.__setattr__(self, field.name, sources[0])
+                    object.__setattr__(self, setting.name, sources[0])
                 elif not isinstance(data, str | os.PathLike):
-                    object.__setattr__(self, field.name, sources)
+                    object.__setattr__(self, setting.name, sources)
 
 
 # A reader yields an error in the place of one record that it cannot read, and goes on.
