@@ -42,8 +42,7 @@ class Plan:
 
     def start(self, job: object) -> Workers:
         """Return the workers for a job, whose model takes this device and this precision."""
-        is_on_gpu = self.device.lower() not in ("auto", "cpu")
-        return Workers(job, self.processes, GPU_PARCEL_CHARACTERS if is_on_gpu else None)
+        return Workers(job, self.processes, GPU_PARCEL_CHARACTERS if _is_gpu(self.device) else None)
 
 
 class Corpus:
@@ -80,28 +79,26 @@ class Corpus:
     def plan(
         self, model: PathLike | None, workers: int | None, device: str, precision: str = "auto"
     ) -> Plan:
-        """Settle what the user has left open. The device and precision ignore `workers`."""
-        seconds, least_seconds, memory = self._characters * PLAIN_SECONDS, SECONDS_FOR_A_WORKER, 0
-        if model is not None:
+        """Settle what the user has left open. The device and the precision ignore `workers`."""
+        seconds, memory, uses_torch = self._characters * PLAIN_SECONDS, WORKER_BYTES, False
+        if model is None:
+            device = "cpu"
+        else:
             located = locate(model)
             config = task_of(located)[1]
-            width, layers = (
-                getattr(config, "hidden_size", 0),
-                getattr(config, "num_hidden_layers", 0),
-            )
-            seconds += self._characters * layers * width**2 * MODEL_SECONDS
-            memory = 2 * sum(file.stat().st_size for file in located.folder.glob("*model*"))
+            width = getattr(config, "hidden_size", 0)
+            size = getattr(config, "num_hidden_layers", 0) * width**2
+            seconds += self._characters * size * MODEL_SECONDS
+            memory += 2 * sum(file.stat().st_size for file in located.folder.glob("*model*"))
             if located.graph:
                 device, precision = _for_ready_model(device, precision, width, seconds)
-                least_seconds = SECONDS_FOR_TORCH if precision == "bf16" else least_seconds
-            elif not hasattr(config, "runtime"):  # Nothing but torch runs it.
+                uses_torch = precision.lower() == "bf16"
+            elif uses_torch := not hasattr(config, "runtime"):
                 device = _fastest_device() if device.lower() == "auto" else device
-                least_seconds = SECONDS_FOR_TORCH
-            if device.lower() not in ("auto", "cpu"):
-                workers = workers or 1
-        if workers is None and (workers := int(seconds // least_seconds)) > 1:
-            workers = min(workers, usable_cores(), free_memory() // (WORKER_BYTES + memory))
-        return Plan(device, precision, max(workers, 1))
+        worth = int(seconds // (SECONDS_FOR_TORCH if uses_torch else SECONDS_FOR_A_WORKER))
+        if workers is None and worth > 1 and not _is_gpu(device):
+            workers = max(min(worth, usable_cores(), free_memory() // memory), 1)
+        return Plan(device, precision, workers or 1)
 
     def results(
         self, title: str, workers: Workers, method: Callable[..., Iterable[Any]], journal: Journal
@@ -128,6 +125,10 @@ class Corpus:
         yield from progress.track(results, title, self.total, journal.saved_documents)
         for message in self.skipped:
             log.warning("Skipped: %s", message)
+
+
+def _is_gpu(device: str) -> bool:
+    return device.lower() not in ("auto", "cpu")
 
 
 def _for_ready_model(device: str, precision: str, width: int, seconds: float) -> tuple[str, str]:

@@ -17,7 +17,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -148,6 +148,8 @@ class Workers:
     def _receive(
         self, documents: list[Document], answer: Future[Any]
     ) -> tuple[list[Document], list[Any]]:
+        while not answer.done():  # On Windows, Ctrl-C interrupts no wait.
+            wait([answer], timeout=0.5)
         results, records = answer.result()
         for record in records:
             if record.msg not in self._logged:  # Each worker says the same as it loads the model.

@@ -157,3 +157,13 @@ def test_the_memory_limits_of_both_versions_of_control_groups_are_found(tmp_path
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert list(workers._cgroup_limits(tmp_path)) == [300, 200]
+
+
+def test_a_small_run_imports_no_large_library(tmp_path):
+    program = """
+import sys
+from geistmed import AnonymizeSettings, anonymize, extract, run_demo
+anonymize(AnonymizeSettings([{"text": "Frau Moos"}], "out.jsonl", patterns_only=True))
+print(*sys.modules.keys() & {"jinja2", "joblib", "pandas", "scipy", "torch", "transformers"})
+"""
+    assert not subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split()

@@ -28,7 +28,6 @@ from geistmed.data.readers import inception
 from geistmed.data.reading import read_corpus, read_documents
 from geistmed.data.writers.names import with_files
 from geistmed.errors import GeistmedError, listed, require_positive
-from geistmed.inference.evaluation.report.page import claim_report
 from geistmed.inference.resuming import Journal, model_digest
 from geistmed.inference.screening import Skip
 from geistmed.outputs import staged_file, staged_folder
@@ -139,7 +138,11 @@ class ResultFiles:
         apart = [*inputs, self.out] if self._is_folder else inputs
         self.review = claim_file(settings.review, apart, CSV) if settings.review else None
         self._found = claim_file(settings.found, apart, JSON_LINES) if settings.found else None
-        self.report = claim_report(settings.report, apart) if settings.report else None
+        self.report: Path | None = None
+        if settings.report:  # Only a page needs the template engine.
+            from geistmed.inference.evaluation.report.page import claim_report
+
+            self.report = claim_report(settings.report, apart)
         self._left_out = Counter[str]()
 
     def _claim_folder(self, inputs: Sequence[Path]) -> Path:

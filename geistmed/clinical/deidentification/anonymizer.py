@@ -69,7 +69,7 @@ class Anonymized:
 
 
 class Anonymizer:
-    """Replaces names, dates and other identifiers in German clinical text. It will miss some.
+    """A replacer of names, dates and other identifiers in German clinical text. It will miss some.
 
         anonymizer = Anonymizer()
         anonymizer("Frau Berg kam am 3.4.2024.")  # "Frau [NAME] kam am [DATE]."

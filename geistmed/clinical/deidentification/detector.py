@@ -70,7 +70,7 @@ class ModelRules:
 
 
 class Detector:
-    """Runs a model and the patterns. The findings still have the model's own labels.
+    """A model and the patterns. Their findings still have the model's own labels.
 
     Args:
         model: An entity model. None stands for the ready one.

@@ -17,7 +17,6 @@ from geistmed.clinical.deidentification.words import (
     name_key,
     name_words,
     phrase_key,
-    refuse_garbled,
 )
 from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import cells_by_group, group_name
@@ -30,7 +29,7 @@ from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike
 from geistmed.pretraining.corpus.rules import STOP_WORDS
 
-# The words are spelled as `spelling_key` spells them.
+# The words of the columns' headings, as `spelling_key` spells them.
 _PERSON = (
     r"pat(ient(in|en)?)?|person|angehorige[rn]?|betreur(in)?|betreuung|bevollmachtigte[rn]?"
     r"|(notfall)?kontakt|(ehe|lebens|ansprech)?partner(in)?|ehe(frau|mann|gatte)|mutter|vater"
@@ -65,6 +64,9 @@ _KINDS = {
 # "Fall-ID", "FallID" and "case_id" are ids, and "Opioid" is none.
 _ID = re.compile(r"(?i:(\b|_|^p|pat|fall|patient(en)?)id)$|[a-z]I[Dd]$")
 
+# A letter that the file's encoding lacks, and UTF-8 that was read as Windows-1252.
+_GARBLED = re.compile(r"\w*(?:[?\ufffd]\w|Ã[\xa0-\xbf\u0178\u0153\u2013\u201e])\w*")
+
 Value = tuple[str, str]  # a label, and what is searched for
 
 # A shorter value that is no name stands anywhere, as 160 does in "RR 160/90".
@@ -87,6 +89,7 @@ _BESIDE_A_NAME = re.compile(r"(\S+@\S+|\d\d?\.\d\d?\.\d+|\+?\d(?:[\d ./()-]*\d)?
 _ENGLISH_MONTHS = {"january": 1, "february": 2, "march": 3, "may": 5, "june": 6, "july": 7}
 _ENGLISH_MONTHS |= {"oct": 10, "october": 10, "dec": 12, "december": 12}
 
+# The lists of `--always` and `--never`.
 _TEXT_SUFFIXES = ("", ".txt", ".lst", ".list", *delimited.OWN_SUFFIXES)
 _SEPARATORS = "\t;|,"
 _HEADING = re.compile(
@@ -107,7 +110,10 @@ _PLACE = re.compile(
 
 @lru_cache(maxsize=1024)
 def label_of_heading(heading: str) -> str | None:
-    """Return the label of a column's values. A heading can state it, as "NAME: Nachbar" does."""
+    """Return the label of a column's values. A heading can state it, as "NAME: Nachbar" does.
+
+    All of a heading must be understood. "Geburtsgewicht" is no date, and "drug_name" no person.
+    """
     if (stated := heading.partition(":")[0].strip()) in LABELS:
         return stated
     letters = spelling_key(re.sub(r"\d", "", heading))
@@ -122,6 +128,14 @@ def label_of_heading(heading: str) -> str | None:
 def patient_key(patient: str) -> str:
     """Spell a patient's id in one way, whichever digits the corpus and the table have."""
     return group_name(plain(patient))
+
+
+def _refuse_garbled(value: str, where: str) -> None:
+    """Raise an error if saving has destroyed a letter of a value, which then is never found."""
+    if garbled := _GARBLED.search(value):
+        raise GeistmedError(
+            f"{where}: '{garbled[0]}' has lost a letter. Correct it, and save the file as UTF-8."
+        )
 
 
 def read_known(data: Data, group_column: str) -> dict[str, list[Value]]:
@@ -164,7 +178,7 @@ def identifiers_of(patient: str, values: Iterable[Value]) -> Identifiers:
 
 def _values(label: str, cell: str, where: str) -> Iterator[Value]:
     if label != "URL":
-        refuse_garbled(cell, where)
+        _refuse_garbled(cell, where)
     if re.fullmatch(r"\d[.,]?\d*[Ee]\+\d+", cell):
         raise GeistmedError(
             f"{where}: a spreadsheet has rounded the number to {cell}. Export the column as text."
@@ -339,7 +353,7 @@ def _rows(source: PathLike | None) -> Iterator[tuple[str, list[str]]]:
             cells = [View(part).text.strip(' "') for part in parts if re.search(r"[^\W_]", part)]
             headings = list(filter(_HEADING.fullmatch, cells))
             if cells and 2 * len(headings) <= len(cells):
-                refuse_garbled(" ".join(cells), where := f"{file}, line {number}")
+                _refuse_garbled(" ".join(cells), where := f"{file}, line {number}")
                 is_empty = False
                 yield where, cells
         if is_empty:

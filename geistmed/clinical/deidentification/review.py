@@ -21,7 +21,6 @@ from geistmed.data.locations import describe, input_paths, source_files
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
 from geistmed.hub.parts import file_digest
-from geistmed.inference.evaluation.report.frame import write_page
 from geistmed.inference.evaluation.report.marking import Piece, passage
 from geistmed.spool import Spool
 
@@ -103,7 +102,7 @@ def _stayed(counts: Counter[str]) -> Stayed:
 
 
 class LeakCounter:
-    """Adds up the leaks of gold documents, one at a time."""
+    """The sum of the leaks of gold documents, added one at a time. White space is not counted."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, Counter[str]] = defaultdict(Counter)
@@ -170,7 +169,7 @@ def _sum(counters: Iterable[Counter[str]]) -> Counter[str]:
 
 
 class Gold:
-    """Measures a gold document as the corpus's copy of its text was treated, or else anew."""
+    """The gold documents. Each is measured as its copy in the corpus was treated, or else anew."""
 
     def __init__(self, settings: AnonymizeSettings) -> None:
         self._use_spans, self._counter = settings.use_spans, LeakCounter()
@@ -210,7 +209,7 @@ class _Letter:
 
 
 class Report:
-    """The letters wait in a nameless file, since the counts above them are known last."""
+    """The page of a run. Its letters wait on disk, since the counts above them are known last."""
 
     def __init__(self, file: Path, settings: AnonymizeSettings) -> None:
         self._file, self._settings = file, settings
@@ -232,6 +231,8 @@ class Report:
         skipped: int,
         leaks: Leaks | None,
     ) -> None:
+        from geistmed.inference.evaluation.report.frame import write_page
+
         settings = self._settings
         facts = {
             "Data": describe(settings.corpus),

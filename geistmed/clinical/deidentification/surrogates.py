@@ -124,7 +124,7 @@ def _passphrase(content: bytes, file: Path) -> bytes:
 
 
 class Surrogates:
-    """Makes the surrogates of one patient."""
+    """The surrogates of one patient."""
 
     def __init__(self, patient_hash: PatientHash) -> None:
         self._hash = patient_hash

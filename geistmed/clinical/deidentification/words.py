@@ -12,15 +12,12 @@ from geistmed.clinical.deidentification.patterns import PARTICLES, SALUTATION, T
 from geistmed.clinical.ready_models.word_lists import word_list
 from geistmed.data.names import first_names
 from geistmed.data.view import WORD, View, spelling_key
-from geistmed.errors import GeistmedError
 from geistmed.pretraining.corpus.rules import STOP_WORDS
 
 _ENDINGS = ("", "s", "es", "ens", "sche", "schen", "scher", "sches")
 _SHORTEST_INFLECTED = 3  # letters of a name that takes an ending; "Les" is no form of "Le"
 _UNACCENTED = str.maketrans("\u0131łøđðæœ", "iloddao")  # letters that Unicode does not take apart
 _CASE_CONTEXT = 80  # characters to each side, within which German has a capitalized word
-# A letter that the file's encoding lacks, and UTF-8 that was read as Windows-1252.
-_GARBLED = re.compile(r"\w*(?:[?\ufffd]\w|Ã[\xa0-\xbf\u0178\u0153\u2013\u201e])\w*")
 
 SHORTEST_SPLIT_NUMBER = 6  # "RR 120/80" is not the postcode 12080
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
@@ -34,14 +31,6 @@ def name_key(word: str) -> str:
     Stored keys for surrogates depend on `spelling_key` as it is.
     """
     return spelling_key(word if word.isascii() else word.lower().translate(_UNACCENTED))
-
-
-def refuse_garbled(value: str, where: str) -> None:
-    """Raise an error if saving has destroyed a letter of a value, which then is never found."""
-    if garbled := _GARBLED.search(value):
-        raise GeistmedError(
-            f"{where}: '{garbled[0]}' has lost a letter. Correct it, and save the file as UTF-8."
-        )
 
 
 @cache

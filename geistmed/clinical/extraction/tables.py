@@ -67,7 +67,7 @@ class LetterRows:
 
 
 class Tables:
-    """Takes letters one by one. After `finish`, it gives each table by its name."""
+    """A study's tables, which take letters one by one, and can be read after `finish`."""
 
     def __init__(self, variables: Sequence[Variable]) -> None:
         self._variables = variables

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import geistmed
+from geistmed.clinical.deidentification.findings import plain
 from geistmed.clinical.deidentification.lists import label_of_heading
 from tests.data.samples import save
 
@@ -147,6 +148,12 @@ def test_never_is_read_as_a_table_too(tmp_path):
     pd.DataFrame({"Begriff": ["Holle"]}).to_excel(file := tmp_path / "never.xlsx", index=False)
     anonymizer = geistmed.Anonymizer(patterns_only=True, never=file)
     assert anonymizer("Frau Holle, Frau Moos") == "Frau Holle, Frau [NAME]"
+
+
+def test_plain_spelling_moves_no_offset_and_keeps_the_signs_of_medicine():
+    every = "".join(map(chr, range(0x110000)))
+    assert len(plain(every)) == len(every)
+    assert plain(medicine := "5 µg/m², ½-0-½, 10³/µl, 37 °C") == medicine
 
 
 def spelled_with(zero, text):

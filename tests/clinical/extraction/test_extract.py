@@ -197,7 +197,7 @@ def test_two_processes_write_the_tables_and_warnings_of_one(
     model, terminology, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setattr("geistmed.clinical.workers.PARCEL_CHARACTERS", 100)
-    texts = [f"ASS 5 mg bei Schwindel, keine Fraktur {n} " * (1 + n % 7) for n in range(14)]
+    texts = [f"ASS 5 mg bei Schwindel, keine Fraktur {n}.\n" * (1 + n % 7) for n in range(14)]
     written = []
     for workers in (1, 2):
         caplog.clear()
