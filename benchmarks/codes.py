@@ -38,10 +38,10 @@ def predicting(codes: list[str], tokens: int) -> dict[str, float]:
     weights = sparse.csr_array((random_.random(size, np.float32), columns, starts))
     task = CodingTask(Lexical(np.ones(BUCKETS, np.float32), weights, np.zeros(len(codes))))
     classes = dict(enumerate(task.classes(codes)))
-    config = SimpleNamespace(id2label=classes, num_labels=len(classes), top_labels=10)
+    config = SimpleNamespace(id2label=classes, num_labels=len(classes))
     config.blend = {"lexical": 0.5, "attention": 0.5, "bias": 0.0}
     with torch.no_grad():
-        decode = partial(task.decode, encoded, [head(states).numpy()], config)
+        decode = partial(task.decode, encoded, [head(states).numpy()], config, top=10)
         decode()  # which imports scikit-learn
         return {
             "the head's weights": head.weight.nbytes / 1e6,

@@ -37,7 +37,7 @@ class LexicalTask(Task):
 class Baseline(LexicalTask):
     """A task's form in which the lexical model stands in for the network."""
 
-    auto_class = None
+    auto_class: str | None = None
     learner = "geistmed.finetuning.learners.baseline:BaselineLearner"
 
     def __init__(self, lexical: Lexical | None = None) -> None:
@@ -48,7 +48,12 @@ class Baseline(LexicalTask):
         )
 
     def decode(
-        self, encoded: Encoded, logits: Sequence[np.ndarray], config: Any, **options: Any
+        self,
+        encoded: Encoded,
+        logits: Sequence[np.ndarray],
+        config: Any,
+        *args: Any,
+        **options: Any,
     ) -> Document:
         logits = logits or [self.lexical_logits(encoded.document)]
-        return super().decode(encoded, logits, config, **options)  # type: ignore[safe-super]
+        return super().decode(encoded, logits, config, *args, **options)  # type: ignore[safe-super]

@@ -11,7 +11,7 @@ from geistmed.data.document import Document
 from geistmed.tasks.baseline import Baseline
 from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.label_scores import label_columns, named_scores
-from geistmed.tasks.scores import Counts, Ranking, Tally
+from geistmed.tasks.scores import Ranking, Tally
 from geistmed.tasks.task import IGNORE, Task, softmax
 
 PRINTING_CODE = "print(document.label, round(document.scores[document.label], 2))"
@@ -31,12 +31,11 @@ class DocumentTask(Task):
     trial_metric = "auroc"
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
-        gold_items, predicted_items = list(map(self.items, gold)), list(map(self.items, predicted))
-        pairs = zip(gold_items, predicted_items, strict=True)
+        pairs = zip(map(self.items, gold), map(self.items, predicted), strict=True)
         columns = label_columns([self.labels_of(document) for document in gold], predicted)
-        return Tally(
-            Counts(gold_items, predicted_items),
-            [(int(wanted == given), 1) for wanted, given in pairs],
+        return replace(
+            super().tally(gold, predicted),
+            right=[(int(wanted == given), 1) for wanted, given in pairs],
             rankings={label: Ranking(*column) for label, column in columns.items()},
         )
 

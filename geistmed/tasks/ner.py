@@ -1,16 +1,13 @@
 """Named entities. An entity is a run of whole words."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document, Entity
-from geistmed.data.spans import trimmed
 from geistmed.data.words import trim
 from geistmed.errors import count_of
 from geistmed.tasks.encoding import Encoded
@@ -23,6 +20,7 @@ from geistmed.tasks.tags import (
     find_runs,
     gaps_between,
     is_tag,
+    labelled_words,
     place_entities,
     read_words,
     tags_of,
@@ -109,24 +107,6 @@ class TaggedDocument(Document):
     """A tagger's prediction that also holds its words' probabilities, for scores such as AUROC."""
 
     word_scores: WordScores | None = field(default=None, compare=False)
-
-
-def labelled_words(
-    words: Sequence[tuple[int, int]], spans: Iterable[tuple[str, int, int]]
-) -> set[tuple[str, int]]:
-    """Return (label, the word's number) for every word that a (label, start, end) touches."""
-    return {
-        (label, index)
-        for label, start, end in spans
-        for index in range(
-            bisect_right(words, start, key=itemgetter(1)),
-            bisect_left(words, end, key=itemgetter(0)),
-        )
-    }
-
-
-def _spans(document: Document) -> set[tuple[str, int, int]]:
-    return {(entity.label, entity.start, entity.end) for entity in trimmed(document).entities or ()}
 
 
 class EntityTask(Task):
@@ -231,16 +211,15 @@ class EntityTask(Task):
         return TaggedDocument(**vars(document), word_scores=scores)
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
-        gold_spans, predicted_spans = list(map(_spans, gold)), list(map(_spans, predicted))
         gold_words, predicted_words, right_words = [], [], []
-        for document, wanted, marked in zip(gold, gold_spans, predicted_spans, strict=True):
-            words = word_spans(document.text)
+        for wanted, marked in zip(gold, predicted, strict=True):
+            words = word_spans(wanted.text)
             gold_words.append(labelled_words(words, wanted))
             predicted_words.append(labelled_words(words, marked))
             wrong = {index for _, index in gold_words[-1] ^ predicted_words[-1]}
             right_words.append((len(words) - len(wrong), len(words)))
         by_word = {"token_": Counts(gold_words, predicted_words)}
-        return Tally(Counts(gold_spans, predicted_spans), right_words, by_word)
+        return replace(super().tally(gold, predicted), right=right_words, others=by_word)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         overlapping = inexact = 0

@@ -43,7 +43,6 @@ from geistmed.tasks.task import IGNORE, Task, sigmoid, with_entities
 if TYPE_CHECKING:
     from torch import Tensor
 
-
 log = logging.getLogger(__name__)
 
 # "gap" is the probability that a word between a span's first and last is no part of it.
@@ -260,6 +259,8 @@ class SpanTask(Task):
             log.warning("%s: these attributes are free text, and left out: %s.", source, names)
 
         def learned_part(entity: Entity) -> Entity:
+            if not (free_text or entity.code or entity.candidates):
+                return entity  # a copy of each would take a third of the time of scoring
             kept = {
                 name: value for name, value in entity.attributes.items() if name not in free_text
             }

@@ -10,11 +10,13 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from geistmed.data.document import Document, Entity
+from geistmed.data.words import trim
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded, Word, join_windows
 from geistmed.tasks.scored_words import word_spans
@@ -25,6 +27,7 @@ GAPS = ("nothing", "space", "line_break")  # between two words; a tab counts as 
 STEPS = ("same_entity", "same_label", "other_label", "outside")  # where the next word lies
 LINE_BREAK = re.compile(r"[\t\n\v\f\r\x85\u2028\u2029]")
 
+Words = Sequence[tuple[Any, ...]]  # a `Word` each, or only its start and its end
 Tag = tuple[str, str]  # its prefix and its label
 Transitions = dict[str, dict[str, int]]  # the count of each step, for each gap
 
@@ -49,13 +52,22 @@ def tags_of(config: Any) -> list[Tag]:
     return [split_tag(config.id2label[index]) for index in range(config.num_labels)]
 
 
-def touched_words(words: Sequence[Word], start: int, end: int) -> range:
+def touched_words(words: Words, start: int, end: int) -> range:
     """Return the indices of the words that have a character in this span."""
-    first = bisect_right(words, start, key=lambda word: word.end)
-    return range(first, bisect_left(words, end, key=lambda word: word.start))
+    first = bisect_right(words, start, key=itemgetter(1))
+    return range(first, bisect_left(words, end, key=itemgetter(0)))
 
 
-def place_entities(words: Sequence[Word], entities: Iterable[Entity]) -> dict[Entity, range]:
+def labelled_words(words: Words, document: Document) -> set[tuple[str, int]]:
+    """Return (label, the word's index) for every word that one of the entities touches."""
+    return {
+        (entity.label, index)
+        for entity in document.entities or ()
+        for index in touched_words(words, *trim(document.text, entity.start, entity.end))
+    }
+
+
+def place_entities(words: Words, entities: Iterable[Entity]) -> dict[Entity, range]:
     """Map entities to their words. Of entities that share a word, only the longest stays."""
     taken = np.zeros(len(words), dtype=bool)
     placed = {}
@@ -66,9 +78,9 @@ def place_entities(words: Sequence[Word], entities: Iterable[Entity]) -> dict[En
     return placed
 
 
-def gaps_between(text: str, words: Sequence[Word]) -> list[str]:
+def gaps_between(text: str, words: Words) -> list[str]:
     """Return what lies before each word but the first, as one of `GAPS`."""
-    gaps = (text[word.end : following.start] for word, following in pairwise(words))
+    gaps = (text[word[1] : following[0]] for word, following in pairwise(words))
     return [
         "line_break" if LINE_BREAK.search(gap) else "space" if gap else "nothing" for gap in gaps
     ]
@@ -78,7 +90,7 @@ def count_transitions(documents: Iterable[Document]) -> Transitions:
     """Count what follows each word of an entity."""
     counts = {gap: dict.fromkeys(STEPS, 0) for gap in GAPS}
     for document in documents:
-        words = [Word(start, end, range(0)) for start, end in word_spans(document.text)]
+        words = word_spans(document.text)
         placed = place_entities(words, document.entities or ())
         owners = {index: entity for entity in placed for index in placed[entity]}
         for index, gap in enumerate(gaps_between(document.text, words)):

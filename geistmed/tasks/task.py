@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,8 +42,7 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 def with_entities(document: Document, entities: Sequence[Entity]) -> Document:
     """Return the document with other entities, and so without the relations of its old ones."""
-    dropped = [None] * len(document.entities or ())
-    return document.edit_entities([*dropped, *entities])
+    return replace(document, entities=tuple(entities), relations=())
 
 
 def _plain_entities(document: Document) -> Document:

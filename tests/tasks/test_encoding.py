@@ -1,4 +1,5 @@
-from itertools import pairwise
+import random
+from itertools import groupby, pairwise
 
 import pytest
 from hypothesis import given
@@ -6,8 +7,10 @@ from hypothesis import strategies as st
 
 from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document
+from geistmed.data.words import is_word_character, trim
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, split_tokens
+from geistmed.tasks.scored_words import word_spans
 from tests import tiny
 
 
@@ -68,3 +71,15 @@ def test_truncation_counts_what_it_cuts():
 def test_documents_past_a_limit_are_refused(document, message):
     with pytest.raises(GeistmedError, match=message):
         DocumentEncoder(tiny.tokenizer(), 16)(document)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_scored_words_are_runs_of_word_characters_or_single_signs(seed):
+    text = "".join(random.Random(seed).choices("aiä7_.² \n\xa0\u0308\u00ad\u200b", k=400))
+    wanted, start = [], 0
+    for is_word, run in groupby(text, is_word_character):
+        end = start + len(list(run))
+        spans = [(start, end)] if is_word else pairwise(range(start, end + 1))
+        wanted += [trim(text, *span) if is_word else span for span in spans]
+        start = end
+    assert word_spans(text) == [span for span in wanted if text[slice(*span)].strip()]

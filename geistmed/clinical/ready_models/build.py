@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +12,6 @@ from random import Random
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from geistmed import progress
 from geistmed.cards.history import History
 from geistmed.claims import claim_folder, claiming
 from geistmed.clinical.ready_models.findings import vary_findings
@@ -34,7 +32,6 @@ log = logging.getLogger(__name__)
 SOURCE = "deepset/gbert-base"
 HELD_OUT_EVERY = 30  # One of so many shipped letters tunes thresholds, and gives the card's scores.
 STEPS_BETWEEN_CHECKPOINTS = 200
-SECONDS_BETWEEN_NOTICES = 60
 _PASSED_ON = ("seed", "device", "precision", "resume", "overwrite")
 
 
@@ -142,6 +139,8 @@ def build(settings: BuildSettings) -> BuildResult:
     Args:
         settings: Which model, from which encoder, and where to write it.
     """
+    from geistmed.finetuning.finetune import FinetuneSettings, finetune
+
     recipe = _recipe(settings.name)
     shipped = [
         one for one in example_letters(settings.name) if not one.id.startswith(recipe.skipped)
@@ -149,10 +148,6 @@ def build(settings: BuildSettings) -> BuildResult:
     held_out = shipped[::HELD_OUT_EVERY]
     letters = [letter for number, letter in enumerate(shipped) if number % HELD_OUT_EVERY]
     users_letters = _read_users_letters(settings)
-    try:
-        from geistmed.finetuning.finetune import FinetuneSettings, finetune
-    except ModuleNotFoundError as error:
-        raise GeistmedError(f"Training needs {error.name}, which is not installed.") from error
     with _starting_point(settings, recipe) as (model, training):
         if settings.epochs is not None:
             training = training | {"epochs": settings.epochs}
@@ -193,10 +188,9 @@ def _starting_point(
     config, training = load_config(source), dict(recipe.on_encoder)
     limits = {"layers": config.num_hidden_layers, "max_length": config.max_position_embeddings - 2}
     training |= {name: min(training[name], limits[name]) for name in limits if name in training}
-    yield (
-        settings.source,
-        training | ({} if settings.layers is None else {"layers": settings.layers}),
-    )
+    if settings.layers is not None:
+        training["layers"] = settings.layers
+    yield settings.source, training
 
 
 def _add_to_config(file: Path, entries: dict[str, Any]) -> None:
@@ -250,14 +244,11 @@ def ready_model(name: str = "deid", source: PathLike = SOURCE, device: str = "au
         return assembled(name)
 
     def build_into(folder: Path) -> None:
-        log.warning("The %s model for %s is now built, and then kept in %s.", name, source, folder)
+        message = "The %s model for %s is now built, which can take an hour, and then kept in %s."
+        log.warning(message, name, source, folder)
         resume = any(folder.glob("checkpoint-*"))
-        with _visible_progress():
-            build(
-                BuildSettings(
-                    name, folder, source, device=device, resume=resume, overwrite=not resume
-                )
-            )
+        options: dict[str, Any] = {"device": device, "resume": resume, "overwrite": not resume}
+        build(BuildSettings(name, folder, source, **options))
 
     place = os.path.abspath(source) if os.path.isdir(source) else os.fspath(source)
     return cached(f"{name}-of-{hashlib.sha256(os.fsencode(place)).hexdigest()[:12]}", build_into)
@@ -267,28 +258,3 @@ def _recipe(name: str) -> Recipe:
     if name not in RECIPES:
         raise GeistmedError(f"There is no ready model '{name}'. Choose from: {listed(RECIPES)}.")
     return RECIPES[name]
-
-
-@contextmanager
-def _visible_progress() -> Iterator[None]:
-    """Log the progress where no bar shows it, so that a build in Python does not look hung."""
-    display = progress.display
-    progress.display = display or _logged_progress
-    try:
-        yield
-    finally:
-        progress.display = display
-
-
-@contextmanager
-def _logged_progress(title: str, total: int | None, done: int) -> Iterator[progress.Advance]:
-    last_notice = time.monotonic()
-
-    def advance(amount: int, remark: str) -> None:
-        nonlocal done, last_notice
-        done += amount
-        if time.monotonic() - last_notice >= SECONDS_BETWEEN_NOTICES:
-            last_notice = time.monotonic()
-            log.warning("%s: %d of %s.", title, done, total or "more")
-
-    yield advance

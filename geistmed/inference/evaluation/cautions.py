@@ -43,8 +43,9 @@ def cautions(
         warnings.append(
             f"The {role} set is tiny ({count_of(len(gold), 'document')}), so its scores are unsure."
         )
-    gold_items = [frozenset(task.items(document)) for document in gold]
-    if task.field in ("label", "labels") and any(gold_items):
+    if task.field not in ("label", "labels"):
+        return warnings
+    if any(gold_items := [frozenset(task.items(document)) for document in gold]):
         [(commonest_set, _)] = Counter(filter(None, gold_items)).most_common(1)
         all_items = (item for items in gold_items for item in items)
         [(commonest_label, _)] = Counter(all_items).most_common(1)

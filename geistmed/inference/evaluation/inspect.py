@@ -142,19 +142,13 @@ def _spread(lengths: Sequence[int]) -> dict[str, int]:
 
 def _excerpt(document: Document) -> dict[str, object]:
     """Return a document with its texts shortened, and the spans that are still in them."""
+    if document.entities:
+        spans = (span if span.end <= EXCERPT else None for span in document.entities)
+        document = document.edit_entities(spans)
     shown = document.to_dict()
     for key in shown.keys() & {"text", "text_pair"}:
         if len(shown[key]) > EXCERPT:
             shown[key] = shown[key][:EXCERPT] + "…"
-    if "entities" in shown:
-        kept = [place for place, span in enumerate(shown["entities"]) if span["end"] <= EXCERPT]
-        shown["entities"] = [shown["entities"][place] for place in kept]
-        if "relations" in shown:  # they point at places in the list of spans
-            shown["relations"] = [
-                relation | {end: kept.index(relation[end]) for end in ("head", "tail")}
-                for relation in shown["relations"]
-                if relation["head"] in kept and relation["tail"] in kept
-            ]
     return shown
 
 

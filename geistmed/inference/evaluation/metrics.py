@@ -8,11 +8,11 @@ import numpy as np
 
 from geistmed import plugins
 from geistmed.data.document import Document
-from geistmed.data.spans import trimmed
 from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.labelled_set import Chunk, LabelledSet
-from geistmed.tasks.ner import TaggedDocument, labelled_words
+from geistmed.tasks.ner import TaggedDocument
 from geistmed.tasks.scores import Counts, Figures, Tally, ratio, without_macro
+from geistmed.tasks.tags import labelled_words
 from geistmed.tasks.task import Metrics, Task
 
 # What `--metric` may name, each with the key of the score that its tables print first.
@@ -89,9 +89,7 @@ def _word_aurocs(gold: Sequence[Document], predicted: Sequence[Document]) -> dic
     starts = np.cumsum([0, *(len(words) for words, _ in scores)])
     positives: dict[str, list[int]] = {}
     for document, (words, _), start in zip(gold, scores, starts, strict=False):
-        entities = trimmed(document).entities or ()
-        spans = [(entity.label, entity.start, entity.end) for entity in entities]
-        for label, index in labelled_words(words, spans):
+        for label, index in labelled_words(words, document):
             positives.setdefault(label, []).append(start + index)
     areas = {}
     for label, indices in sorted(positives.items()):
