@@ -124,7 +124,7 @@ def run_plain(options: argparse.Namespace, train: list[Document], curve: Curve, 
 
 
 class Reached(Exception):
-    """Ends a training that has reached its goal."""
+    """The end of a training that has reached its goal."""
 
 
 def run_finetune(

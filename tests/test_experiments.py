@@ -88,7 +88,7 @@ def test_the_suite_gives_each_of_its_scores(tmp_path, source):
 
 
 def test_context_gives_a_ratio_for_each_model_and_set(tmp_path, capsys):
-    rows = [{"text": tiny.text(8 + seed, seed)} for seed in range(14)]
+    rows = [{"text": tiny.text(8 + seed, seed)} for seed in range(6)]
     tiny.write_jsonl(folder(tmp_path, "court-decisions") / "decisions.jsonl", rows)
     tiny.write_jsonl(folder(tmp_path, "grascco") / "train.jsonl", rows[:3])
     long = toy.long_source(tmp_path)

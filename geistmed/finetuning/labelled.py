@@ -138,7 +138,7 @@ def _inseparable(documents: Sequence[Document], column: str | None) -> list[list
 
 
 class Splitter:
-    """Makes stratified splits, as masks over the documents.
+    """The stratified splits, as masks over the documents.
 
     It shuffles the groups of documents that must stay together, and then sorts them by their
     rarest label. Taking every n-th group then spreads each label evenly.

@@ -19,6 +19,7 @@ from geistmed.hub.kinds import PlainConfig, write_plain_config
 from geistmed.hub.parts import NO_NETWORK
 from geistmed.tasks.encoding import Encoded, without_tokens
 from geistmed.tasks.label_scores import packed
+from geistmed.tasks.spans import SpanTask
 from geistmed.tasks.task import Task
 
 TAKEN_BY_ALL = frozenset({"min_label_count", "validate", "min_span_score"})
@@ -104,6 +105,8 @@ class Learner(ABC):
         if unused := sorted(settings.given_to_the_learner().keys() - obeyed):
             flags = " and ".join(f"--{name.replace('_', '-')}" for name in unused)
             raise GeistmedError(f"The task {task.name} has no use for {flags}. Leave that out.")
+        if settings.min_span_score and not isinstance(task, SpanTask):
+            raise GeistmedError("min_span_score is for the tasks spans and relations only.")
 
     def validation_mask(self, splitter: Splitter) -> np.ndarray:
         """Choose the training documents that are set aside where the user gives no `dev`."""

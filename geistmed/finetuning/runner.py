@@ -51,7 +51,7 @@ class Outcome:
 
 
 class Runner:
-    """Reads and checks the data once, for any number of runs with the task's learner."""
+    """The data, read and checked once, and the task's learner, for any number of runs."""
 
     def __init__(self, settings: FinetuneSettings, task: Task) -> None:
         self.settings, self.task = settings, task

@@ -119,7 +119,7 @@ def test_a_model_stores_the_least_score_of_its_spans(start, data, tmp_path):
     assert usual != strict == [span for span in usual if span.score >= limit]
     assert toy.last_step(tmp_path / "strict")["settings"]["min_span_score"] == limit
     with pytest.raises(geistmed.GeistmedError, match="spans and relations only"):
-        geistmed.FinetuneSettings("model", "ner", data, "out", min_span_score=0.5)
+        toy.train("/no/model", "ner", tmp_path, train=data, min_span_score=0.5)
 
 
 def test_an_attribute_appears_only_on_the_labels_that_have_it(model):

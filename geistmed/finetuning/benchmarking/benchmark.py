@@ -123,7 +123,7 @@ def _chosen_tasks(settings: BenchmarkSettings) -> list[SuiteTask]:
 
 
 class _Problems:
-    """Collects what is wrong with the data and the models, so that one message names it all."""
+    """All that is wrong with the data and the models, so that one message names it all."""
 
     def __init__(self) -> None:
         self._lines: list[str] = []

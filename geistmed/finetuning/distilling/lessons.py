@@ -72,7 +72,7 @@ class Lesson:
 
 
 class Lessons:
-    """Has the teacher read each text once, and keeps the resulting lessons on disk.
+    """The lessons, which wait on disk so that the teacher reads each text only once.
 
     The default loss of a task tells how its logits become probabilities. A task with a loss of its
     own may combine them in any way, so its student matches the logits. To learn which of them
@@ -141,7 +141,7 @@ class Lessons:
 
 
 class DistillJob(Job):
-    """Trains a student on its teacher's outputs, and on the task's targets where a row has them.
+    """A student's training on its teacher's outputs, and on any targets that a row has.
 
     It validates nothing and keeps the last weights, so the held-out text has no say in the result.
     """

@@ -113,7 +113,7 @@ class Teacher:
 
 
 class Comparison:
-    """Runs a teacher and its student as `predict` would, on the same device and windows."""
+    """A teacher and its student, run as `predict` would, on the same device and windows."""
 
     def __init__(self, teacher: Teacher, student: Any) -> None:
         self.teacher = teacher

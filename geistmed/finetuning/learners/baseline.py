@@ -59,7 +59,7 @@ class FoldValidation(Learner):
 
 
 class BaselineLearner(FoldValidation):
-    """Fits the lexical model, and one threshold for all labels, since more would fit the noise."""
+    """The learner of a lexical model, with one threshold for all labels: more would fit noise."""
 
     command = "baseline"
     task: LexicalTask

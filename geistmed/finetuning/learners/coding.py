@@ -53,26 +53,28 @@ class TokenVectors:
     """Each text's (tokens, hidden), on disk in `folder`: 1.5 KB a token for a base model."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._spool = folder, Spool[np.ndarray](folder)
+        # Plain bytes, since unpickling an array is slow beside reading a short text.
+        self._folder, self._spool = folder, Spool[bytearray](folder)
         self._places: dict[str, int] = {}
-        self._tokens: dict[str, int] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
         self._moments: dict[str, np.ndarray] = {}  # the sums of the vectors, and of their squares
 
     def add(self, text: str, states: np.ndarray) -> None:
         with writing(self._folder):
-            self._spool.append(states.astype(np.float16, order="C"))
-        self._places[text], self._tokens[text] = len(self._spool) - 1, len(states)
+            self._spool.append(bytearray(states.astype(np.float16).tobytes()))
+        self._places[text], self._shapes[text] = len(self._spool) - 1, states.shape
         self._moments[text] = np.stack([states.sum(0), np.square(states).sum(0)])
 
     def __contains__(self, text: str) -> bool:
         return text in self._places
 
     def __getitem__(self, text: str) -> Tensor:
-        return torch.from_numpy(self._spool[self._places[text]])
+        stored = np.frombuffer(self._spool[self._places[text]], np.float16)
+        return torch.from_numpy(stored.reshape(self._shapes[text]))
 
     def standard(self, texts: Sequence[str]) -> tuple[Tensor, Tensor]:
         """Return each dimension's mean and deviation. A few of BERT's dwarf the rest."""
-        tokens = max(sum(self._tokens[text] for text in texts), 1)
+        tokens = max(sum(self._shapes[text][0] for text in texts), 1)
         sums = sum(self._moments[text].astype(float) for text in texts)
         mean, square = torch.from_numpy(sums / tokens)
         return mean.float(), (square - mean**2).clamp(min=1e-6).sqrt().float()

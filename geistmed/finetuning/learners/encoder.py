@@ -45,7 +45,7 @@ NO_HEAD = ("AutoModel", "AutoModelForMaskedLM")
 
 
 class Head:
-    """Loads a model with a head for the labels to learn.
+    """A head for the labels to learn, and the model to put it on.
 
     A trained head of the same kind is kept if it knows all the labels. If it knows only some, it
     keeps all that it knew and gets new outputs for the others. Any other head is replaced.
@@ -152,7 +152,7 @@ def trained_weights(network: Any) -> dict[str, Tensor]:
 
 
 class EncoderLearner(Learner):
-    """Loads `settings.model` with the task's head, tokenizes the data, predicts and saves.
+    """A learner that loads `settings.model` with the task's head, tokenizes, predicts and saves.
 
     A subclass writes `fit`, in which `start` gives it a network and `outputs` runs one.
 

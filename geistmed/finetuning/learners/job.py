@@ -33,7 +33,7 @@ WEIGHT_DECAY = 0.01
 
 @dataclass
 class FinetuneJob(Job):
-    """Trains on a task's targets, and validates after each epoch that could be kept."""
+    """A training on a task's targets, validated after each epoch that could be kept."""
 
     task: Task
     encoder: DocumentEncoder

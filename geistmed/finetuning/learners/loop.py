@@ -40,7 +40,7 @@ BERT_TOKENS = 512  # a model that reads more was chosen for long documents
 
 
 class LoopLearner(EncoderLearner):
-    """Fine-tunes the whole network, or LoRA adapters, and keeps the best epoch."""
+    """The learner that fine-tunes the whole network or LoRA adapters, and keeps the best epoch."""
 
     rows: FixedRows
 
