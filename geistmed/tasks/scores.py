@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from geistmed.errors import listed
 
@@ -48,7 +49,7 @@ def _mean_of_defined(values: np.ndarray, undefined: float) -> np.ndarray:
     return ratio(np.nansum(values, 0), np.isfinite(values).sum(0), undefined)
 
 
-def _table(rows: Sequence[int], columns: Sequence[int], shape: tuple[int, int]) -> Any:
+def _table(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Any:
     from scipy import sparse  # not at the top: it is slow to import, and predicting needs none
 
     places = np.asarray(rows, dtype=int), np.asarray(columns, dtype=int)
@@ -100,20 +101,21 @@ class Ranking:
     """One label's documents, grouped by where their score stands among those of the positives."""
 
     def __init__(self, positive: np.ndarray, scores: np.ndarray) -> None:
-        levels = np.unique(scores[positive])
-        # 2k below level k, and 2k + 1 on it.
-        group = np.searchsorted(levels, scores) + np.searchsorted(levels, scores, side="right")
-        shape = 2 * len(levels) + 1, len(scores)
-        self.positives, self.negatives = (
-            _table(group[side].tolist(), np.flatnonzero(side).tolist(), shape)
-            for side in (positive, ~positive)
+        levels, documents = np.unique(scores[positive]), np.arange(len(scores))
+        reaching, beating = (np.searchsorted(levels, scores, side) for side in ("left", "right"))
+        shape = len(levels) + 1, len(scores)
+        self.positives = _table(reaching[positive], documents[positive], shape)
+        # A negative counts once from the first level that reaches it, and once from that above it.
+        self.negatives = sum(
+            _table(level[~positive], documents[~positive], shape) for level in (reaching, beating)
         )
 
     def auroc(self, weights: np.ndarray) -> np.ndarray:
         """Return the chance that a positive outranks a negative, where a tie counts half."""
-        positives, negatives = self.positives @ weights, (self.negatives @ weights).astype(float)
-        wins = (positives * (negatives.cumsum(0) - negatives / 2)).sum(0)
-        return ratio(wins, positives.sum(0) * negatives.sum(0), np.nan)
+        positives, beaten = self.positives @ weights, (self.negatives @ weights).astype(float)
+        beaten.cumsum(0, out=beaten)
+        wins = np.einsum("ls,ls->s", positives, beaten)
+        return ratio(wins, positives.sum(0) * beaten[-1], np.nan)
 
 
 @dataclass
