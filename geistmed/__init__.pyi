@@ -1,9 +1,9 @@
 # The public names. `__init__.py` reads this file, and imports each name on its first use.
 
 from .clinical.deidentification.anonymize import AnonymizeResult as AnonymizeResult
-from .clinical.deidentification.anonymize import AnonymizeSettings as AnonymizeSettings
 from .clinical.deidentification.anonymize import anonymize as anonymize
 from .clinical.deidentification.anonymizer import Anonymizer as Anonymizer
+from .clinical.deidentification.settings import AnonymizeSettings as AnonymizeSettings
 from .clinical.demo.run import DemoResult as DemoResult
 from .clinical.demo.run import DemoSettings as DemoSettings
 from .clinical.demo.run import run_demo as run_demo
@@ -19,16 +19,17 @@ from .clinical.ready_models.build import build as build
 from .clinical.ready_models.build import ready_model as ready_model
 from .clinical.ready_models.marks import example_letters as example_letters
 from .conversions.convert import ConvertResult as ConvertResult
-from .conversions.convert import ConvertSettings as ConvertSettings
 from .conversions.convert import convert as convert
 from .conversions.export import ExportResult as ExportResult
-from .conversions.export import ExportSettings as ExportSettings
 from .conversions.export import export as export
+from .conversions.settings import ConvertSettings as ConvertSettings
+from .conversions.settings import ExportSettings as ExportSettings
 from .data.document import Candidate as Candidate
 from .data.document import Document as Document
 from .data.document import Entity as Entity
 from .data.document import Relation as Relation
-from .data.reading import ReadSettings as ReadSettings
+from .data.formats import ReadSettings as ReadSettings
+from .data.formats import WriteSettings as WriteSettings
 from .data.reading import read_documents as read_documents
 from .errors import GeistmedError as GeistmedError
 from .finetuning.benchmarking.benchmark import BenchmarkResult as BenchmarkResult

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import EvalResult, ModelCardData
+import huggingface_hub
 
 from geistmed.cards import plot, readme, results
 from geistmed.cards.history import History
@@ -112,7 +112,7 @@ def _metadata(history: History, usage: Usage) -> dict[str, Any]:
     tags = ["geistmed", *architectures, history.task, history.runtime, *int8]
     scores = _eval_results(history, usage.pipeline)
     terms: dict[str, Any] = {term: getattr(history, term) or None for term in TERMS}
-    return ModelCardData(
+    return huggingface_hub.ModelCardData(
         **terms,
         base_model=history.base_model,
         base_model_relation=_relation(history),
@@ -128,13 +128,13 @@ def _metadata(history: History, usage: Usage) -> dict[str, Any]:
     ).to_dict()
 
 
-def _eval_results(history: History, pipeline: str) -> list[EvalResult]:
+def _eval_results(history: History, pipeline: str) -> list[Any]:
     """Return only scores of these very weights. An export computes slightly other results."""
     step = results.scored_step(history)
     if not step or step is not history.steps[-1] or not (data := results.scored_data(step)):
         return []
     return [
-        EvalResult(
+        huggingface_hub.EvalResult(
             task_type=pipeline,
             dataset_type=data.hub_id or "unknown",
             dataset_name=data.name,

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub  # whose names load on their first use, which takes a third of a second
 import yaml
-from huggingface_hub import CardData, RepoCard
 
 from geistmed.errors import GeistmedError
 
@@ -47,7 +47,7 @@ class Readme:
         try:
             body, metadata = file.read_text("utf-8-sig"), {}
             if body.lstrip().startswith("---"):
-                card = RepoCard(body)
+                card = huggingface_hub.RepoCard(body)
                 body, metadata = card.text, card.data.to_dict()
         except UnicodeDecodeError:
             raise GeistmedError(f"{file} must be saved as UTF-8.") from None
@@ -68,7 +68,7 @@ class Readme:
         above, below = self._users_paragraphs()
         body = body.strip("\n")
         mark = MARK.format(" ".join(entries.values()), " ".join(map(_digest, body.split("\n"))))
-        top = f"---\n{CardData(**metadata | users_entries).to_yaml()}\n---"
+        top = f"---\n{huggingface_hub.CardData(**metadata | users_entries).to_yaml()}\n---"
         return "\n\n".join([top, *above, body, mark, *below]) + "\n"
 
     def _users_paragraphs(self) -> tuple[list[str], list[str]]:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import geistmed
 from geistmed.cli.command import LABELS, PATIENTS, Panel, Values
 from geistmed.cli.inference import show_document, show_skipped
 from geistmed.cli.output import say, table
 from geistmed.errors import count_of
-
-if TYPE_CHECKING:
-    import geistmed.data.formats
 
 JOBS = Panel("Clinical jobs")
 
@@ -134,7 +131,7 @@ class LettersSettings:
 
 
 @JOBS.command("letters")
-def letters(settings: LettersSettings, writing: geistmed.data.formats.WriteSettings) -> object:
+def letters(settings: LettersSettings, writing: geistmed.WriteSettings) -> object:
     """Write the labelled letters that come with geistmed. They are model-written."""
     from geistmed.claims import claiming
     from geistmed.data.writing import Output

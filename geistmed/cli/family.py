@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import geistmed
 from geistmed.cli.command import LABELS, PATIENTS, Panel
@@ -11,9 +11,6 @@ from geistmed.cli.inference import show_metrics
 from geistmed.cli.output import say, say_warning, table
 from geistmed.cli.publishing import PushingSettings, pushing
 from geistmed.errors import GeistmedError, count_of
-
-if TYPE_CHECKING:
-    import geistmed.conversions.settings
 
 CONVERTING = Panel("The model family: converting")
 PRETRAINING = Panel("The model family: pretraining")
@@ -23,7 +20,7 @@ SHOWN_CHARACTERS = 60
 
 
 @CONVERTING.command("convert SOURCE OUT", without=LABELS + PATIENTS)
-def convert(settings: geistmed.conversions.settings.ConvertSettings) -> object:
+def convert(settings: geistmed.ConvertSettings) -> object:
     """Turn a BERT or RoBERTa checkpoint into a model for long documents."""
     result = geistmed.convert(settings)
     say(f"Wrote a {result.architecture} for {result.max_length:,} tokens to {result.out}.")
@@ -41,7 +38,7 @@ def convert(settings: geistmed.conversions.settings.ConvertSettings) -> object:
 
 
 @CONVERTING.command("export MODEL OUT", without=LABELS + PATIENTS)
-def export(settings: geistmed.conversions.settings.ExportSettings) -> object:
+def export(settings: geistmed.ExportSettings) -> object:
     """Write a model for ONNX Runtime, or a Longformer as a stock checkpoint."""
     result = geistmed.export(settings)
     kind = "an ONNX model" if settings.to.lower() == "onnx" else "a stock Longformer"

@@ -99,13 +99,12 @@ class Output:
         )
 
     def write(self, documents: Iterable[Document]) -> int:
-        """Write the documents as they come, and returns their number."""
+        """Write the documents as they come, and return their number."""
         lost, count = Counter[str](), 0
 
         def counted() -> Iterator[Document]:
             nonlocal count
             for document in documents:
-                self.writer.check(document)
                 lost.update(part for part in PARTS - self._holds if _has(document, part))
                 count += 1
                 yield document

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from geistmed.cards.history import FILE_NAME, History
 from geistmed.data.document import Document
@@ -14,6 +16,8 @@ from geistmed.tasks.encoding import Encoded, without_tokens
 
 MIN_BF16_WIDTH = 256  # as in `training.hardware`, which imports torch
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
+CORE_SECONDS = 1e-10  # roughly, for a character and a layer, times the width squared
+SECONDS_FOR_TORCH = 10  # the work that pays for starting it
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,31 @@ def trained_length(located: Located, limit: int) -> int:
     """Return the length of the windows that a model reads by default."""
     has_history = (located.folder / FILE_NAME).exists()
     return History.read(located.folder).trained_length(limit) if has_history else limit
+
+
+def core_seconds(config: Any, characters: int) -> float:
+    """Estimate how long one core takes for a model to read so much text."""
+    size = getattr(config, "num_hidden_layers", 0) * getattr(config, "hidden_size", 0) ** 2
+    return characters * size * CORE_SECONDS
+
+
+def pays_for_torch(config: Any, characters: int) -> bool:
+    return core_seconds(config, characters) >= SECONDS_FOR_TORCH
+
+
+def ready_hardware(config: Any, characters: int, device: str, precision: str) -> tuple[str, str]:
+    """Settle the device and the precision of a ready model, where they are "auto".
+
+    The CPU in fp32 needs no torch. A GPU and bf16 do, so they get only an input that pays for it.
+    """
+    is_large = pays_for_torch(config, characters) and find_spec("torch")
+    device, precision = device.lower(), precision.lower()
+    if device == "auto":
+        device = fastest_device() if is_large else "cpu"
+    if precision == "auto" and device == "cpu":
+        gains = is_large and config.hidden_size >= MIN_BF16_WIDTH and cpu_has_bf16()
+        precision = "bf16" if gains else "fp32"
+    return device, precision
 
 
 def fastest_device() -> str:

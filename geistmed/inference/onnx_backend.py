@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,22 +16,18 @@ from tokenizers import Tokenizer
 from geistmed.errors import GeistmedError
 from geistmed.hub.parts import GRAPH, RUNTIME, WEIGHTS, Located, check_size, check_whole
 from geistmed.inference.backend import (
-    MIN_BF16_WIDTH,
     Backend,
     BackendOptions,
-    cpu_has_bf16,
-    fastest_device,
+    pays_for_torch,
+    ready_hardware,
     trained_length,
 )
-from geistmed.inference.passes import Logits, in_passes, tokens_of
+from geistmed.inference.passes import Logits, in_passes
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 
 PASS_TOKENS = 512  # more would leave the processor's caches, and buy no speed
 SLOWER_FUSIONS = ["SkipLayerNormFusion"]  # its kernel takes twice the time of its two parts
-# In tokens times layers times the width squared: what one core computes while torch would start.
-# That is about five letters for the model `findings`, and 150 for `deid`.
-WORK_TO_START_TORCH = 3e10
 
 
 def open_export(located: Located, config: Any, options: BackendOptions) -> Backend:
@@ -48,32 +43,25 @@ def open_ready(located: Located, config: Any, task: Task, options: BackendOption
     session = open_session(located.graph, located.folder / WEIGHTS)
     how_to_read = json.loads(session.get_modelmeta().custom_metadata_map[RUNTIME])
     backend = _backend(located, session, how_to_read, options)
-    encoder = backend.encode
-    tokens_left = WORK_TO_START_TORCH / (config.num_hidden_layers * config.hidden_size**2)
+    characters = 0
 
     def compute(documents: Iterable[Encoded]) -> Iterator[Logits]:
-        nonlocal backend, tokens_left
+        nonlocal backend, characters
         # Looking ahead lets one back end compute all of a large input.
         rest, ahead = iter(documents), []
-        while tokens_left > 0 and (encoded := next(rest, None)):
+        while not pays_for_torch(config, characters) and (encoded := next(rest, None)):
             ahead.append(encoded)
-            tokens_left -= tokens_of(encoded)
-            if tokens_left <= 0 and _torch_is_faster(config, options):
+            characters += sum(map(len, encoded.document.texts))
+            if ready_hardware(config, characters, options.device, options.precision) != (
+                "cpu",
+                "fp32",
+            ):
                 from geistmed.inference import torch_backend
 
                 backend = torch_backend.open_backend(located, task, options)
         yield from backend.compute(chain(ahead, rest))
 
-    return Backend(encoder, compute)
-
-
-def _torch_is_faster(config: Any, options: BackendOptions) -> bool:
-    if not find_spec("torch"):
-        return False
-    if options.device.lower() == "auto" and fastest_device() != "cpu":
-        return True
-    is_wide = config.hidden_size >= MIN_BF16_WIDTH
-    return options.precision.lower() == "auto" and is_wide and cpu_has_bf16()
+    return Backend(backend.encode, compute)
 
 
 def _backend(

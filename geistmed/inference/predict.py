@@ -1,6 +1,7 @@
 """The command `predict`, which writes a fine-tuned model's prediction for every document."""
 
 import logging
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError, count_of
 from geistmed.hub.locate import locate
+from geistmed.inference.backend import ready_hardware
 from geistmed.inference.predictor import Predictor, check_options, task_of
 from geistmed.inference.resuming import Journal, model_digest
 from geistmed.inference.screening import ScreenedDocuments, Skip
@@ -68,7 +70,7 @@ class PredictSettings(InferenceSettings, WriteSettings):
         model: A model's folder, a Hub id as NAME or NAME@REVISION, or the ready deid or findings.
         data: Files, folders, globs or Hub datasets.
         out: The file or folder to write. Its ending, or --out-format, chooses the format.
-        skip_bad: Go past documents that cannot be read or written, and list them.
+        skip_bad: Go past documents that cannot be read, and list them.
         keep_spans: Take the input's spans as given, and predict only what is said of them.
         top: Give this many of the likeliest labels, the best first.
         threshold: Drop the entities, relations and labels that score below this.
@@ -138,28 +140,30 @@ class Predictions:
     """The predictions for some data. All of it is checked here, before the model is loaded."""
 
     def __init__(self, settings: PredictSettings, output: Output | None = None) -> None:
-        self._settings, self._output = settings, output
-        self._documents = ScreenedDocuments(self._read, self._check_input, settings.skip_bad)
-        self.skipped, self.cut_tokens = self._documents.skipped, 0
         check_threshold(settings.threshold)
-        self._task, _ = task_of(locate(settings.model, weights=False))
+        located = locate(settings.model, weights=False)
+        self._settings, (self._task, config) = settings, task_of(located)
         check_options(self._task, settings.keep_spans, settings.top)
         if output:
             output.require(self._task.field)
+        self._documents = ScreenedDocuments(self._read, self._task.check, settings.skip_bad)
+        self.skipped, self.cut_tokens = self._documents.skipped, 0
         # Reading files twice costs little beside predicting, but a second download would not.
         is_download = any(map(hub_source, as_sources(settings.data)))
-        self._total = None if is_download else self._documents.count()
-        if self._total == 0:
-            message = f"{describe(settings.data)} holds no documents."
-            raise GeistmedError(" ".join([message, *self.skipped[:1]]))
+        self._total = None if is_download else self._documents.count(describe(settings.data))
+        if located.graph:  # chosen by all of the data, so that a resumed run chooses the same
+            characters = sys.maxsize if is_download else self._documents.characters
+            device, precision = ready_hardware(
+                config, characters, settings.device, settings.precision
+            )
+            self._settings = replace(settings, device=device, precision=precision)
 
     def stream(self, journal: Journal | None = None) -> Iterator[Document]:
         """Yield the predictions in order. The `journal` saves them, and supplies earlier ones."""
         journal = journal or Journal(None, resume=False, options={})
         results = journal.results(self._documents, self._compute, _to_json, _from_json)
         predictions = (self._finish(*predicted) for _, predicted in results)
-        counted = progress.track(predictions, "Predicting", self._total, journal.saved_documents)
-        yield from self._documents.passing(counted, self._check_output)
+        yield from progress.track(predictions, "Predicting", self._total, journal.saved_documents)
         for message in self.skipped:
             log.warning("Skipped: %s", message)
 
@@ -167,14 +171,6 @@ class Predictions:
         task = self._task.name if self._settings.keep_spans else None
         for source in as_sources(self._settings.data):
             yield from read_documents(source, self._settings, task, skip=skip)
-
-    def _check_input(self, document: Document) -> None:
-        self._task.check(document)
-        self._check_output(document)
-
-    def _check_output(self, document: Document) -> None:
-        if self._output:
-            self._output.writer.check(document)
 
     def _compute(self, documents: Iterator[Document]) -> Iterator[Predicted]:
         settings, cut_before = self._settings, 0

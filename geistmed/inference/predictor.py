@@ -20,7 +20,6 @@ from geistmed.inference.backend import Backend, BackendOptions, without_network
 from geistmed.inference.passes import Logits
 from geistmed.outputs import PathLike
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
-from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.tasks.tags import words_between
 from geistmed.tasks.task import Task
 
@@ -180,10 +179,6 @@ class Predictor:
         """Yield predictions for labelled documents, in the form that the task's scores take."""
         for encoded, logits in self._outputs(gold):
             yield self._task.decode_for_scoring(encoded, logits, self._config)
-
-    def with_unsure_spans(self, documents: Iterable[Document]) -> Iterator[Document]:
-        """Yield predictions that also hold the spans below a span model's own threshold."""
-        return (found for found, _ in self.with_doubts(documents, min_span_score=POSSIBLE))
 
     def with_doubts(
         self, documents: Iterable[Document], share: float = 1, min_span_score: float | None = None

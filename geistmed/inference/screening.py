@@ -29,28 +29,29 @@ class ScreenedDocuments:
     ) -> None:
         self._read, self._check, self._skip_bad = read, check, skip_bad
         self.skipped: list[str] = []
+        self.characters = 0  # of the documents that `count` has seen
 
     def __iter__(self) -> Iterator[Document]:
         self.skipped.clear()
-        return self.passing(self._read(self._skip), check_text, self._check)
-
-    def count(self) -> int:
-        """Read and check all the documents once, and return how many pass."""
-        with _quiet_readers():  # They give their warnings in the run itself.
-            return sum(1 for _ in progress.track(self, "Checking"))
-
-    def passing(
-        self, documents: Iterable[Document], *checks: Callable[[Document], None]
-    ) -> Iterator[Document]:
-        """Yield the documents that pass these checks, and treat the others as bad."""
-        for document in documents:
+        for document in self._read(self._skip):
             try:
-                for check in checks:
-                    check(document)
+                check_text(document)
+                self._check(document)
             except GeistmedError as error:
                 self._skip(error)
             else:
                 yield document
+
+    def count(self, name: str) -> int:
+        """Read and check all documents once, and return how many pass. `name` is for messages."""
+        total = 0
+        with _quiet_readers():  # They give their warnings in the run itself.
+            for document in progress.track(self, "Checking"):
+                total += 1
+                self.characters += sum(map(len, document.texts))
+        if not total:
+            raise GeistmedError(" ".join([f"{name} holds no documents.", *self.skipped[:1]]))
+        return total
 
     def _skip(self, error: GeistmedError) -> None:
         if not self._skip_bad:

@@ -131,7 +131,7 @@ def card(settings: CardSettings) -> CardResult:
         history.add_ancestor(parent)
         named_models.append(parent)
 
-    if located.hub_id:  # Its files are the cache's, which must stay as the Hub has them.
+    if located.is_cached:  # Its files must stay as the Hub or the package has them.
         return CardResult(None, render_card(history, present))
     folder = claim_folder(located.folder, overwrite=True)
     run_example(folder, history)

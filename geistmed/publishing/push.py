@@ -133,6 +133,7 @@ def push(settings: PushSettings) -> PushResult:
         raise GeistmedError(f"{error} The model in {located.name} is unchanged.") from error
     if not located.hub_id:
         remember(history, Ancestor(repo_id, revision, len(history.steps)))
+    if not located.is_cached:
         try:
             write_card(folder, history, card)
         except OSError as error:

@@ -133,7 +133,7 @@ def corpus_of(characters):
 
 def test_a_gpu_gets_one_process(tiny_ready, monkeypatch):
     monkeypatch.setattr(corpus, "usable_cores", lambda: 8)
-    monkeypatch.setattr(corpus, "_fastest_device", lambda: "cuda")
+    monkeypatch.setattr("geistmed.inference.backend.fastest_device", lambda: "cuda")
     large, model = corpus_of(10**7), geistmed.ready_model("deid")
     on_gpu = large.plan(model, None, "auto")
     assert (on_gpu.device, on_gpu.processes) == ("cuda", 1)

@@ -88,9 +88,9 @@ def test_faster_hardware_gets_all_of_a_large_input(
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
     monkeypatch.setattr(backend, "GPU_DRIVERS", [os.devnull])
-    monkeypatch.setattr(onnx_backend, "cpu_has_bf16", lambda: has_bf16)
-    monkeypatch.setattr(onnx_backend, "MIN_BF16_WIDTH", 1)
-    monkeypatch.setattr(onnx_backend, "WORK_TO_START_TORCH", 1e7)
+    monkeypatch.setattr(backend, "cpu_has_bf16", lambda: has_bf16)
+    monkeypatch.setattr(backend, "MIN_BF16_WIDTH", 1)
+    monkeypatch.setattr(backend, "SECONDS_FOR_TORCH", 0.003)
     predictor = Predictor("deid", **options)
     small = predictor(TEXTS[1])
     assert through_torch == []

@@ -37,6 +37,7 @@ from geistmed.inference.predictor import Predictor, task_of
 from geistmed.inference.resuming import Journal, model_digest
 from geistmed.inference.screening import Skip
 from geistmed.outputs import PathLike, staged_file, staged_folder
+from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.tasks.spans import least_span_score
 from geistmed.tasks.task import Task
 
@@ -202,9 +203,11 @@ class Extractor:
     def predict(self, documents: Iterable[Document]) -> Iterator[Any]:
         """Yield each page's spans, relations and cut tokens as a journal stores them: no text."""
         predictor, (documents, ahead) = self._predictor, tee(documents)
-        pages = predictor.with_unsure_spans(map(_page, ahead))
-        for _ in documents:  # Beyond its last page, the predictor would warn of these cuts alone.
-            cut_before, page = predictor.cut_tokens, next(pages)
+        pages = predictor.with_doubts(map(_page, ahead), min_span_score=POSSIBLE)
+        for (
+            _document
+        ) in documents:  # Beyond its last page, the predictor would warn of these cuts alone.
+            cut_before, (page, _) = predictor.cut_tokens, next(pages)
             spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
             relations = [[link.label, link.head, link.tail] for link in page.relations]
             yield spans, relations, predictor.cut_tokens - cut_before

@@ -48,8 +48,7 @@ class Writer:
         suffixes: The endings that choose this format where `--out-format` is not given.
         folder: The output is a folder of files.
         holds: Those of `PARTS` that the format keeps. The user is told of any other that is lost.
-        check: Refuses a document that the format cannot take, before any long work.
-        check_settings: Refuses `WriteSettings` that the format cannot follow, as early.
+        check_settings: Refuses `WriteSettings` that the format cannot follow, before any long work.
         is_table: The writer follows `WriteSettings.rows`.
         companion: The ending of a second file, which sets up the tool that opens the first.
             `write` then returns that file's text.
@@ -59,7 +58,6 @@ class Writer:
     suffixes: tuple[str, ...] = ()
     folder: bool = False
     holds: frozenset[str] = PARTS
-    check: Callable[[Document], None] = lambda document: None
     check_settings: Callable[[WriteSettings], object] = lambda settings: None
     is_table: bool = False
     companion: str = ""

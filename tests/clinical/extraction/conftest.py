@@ -22,11 +22,11 @@ class StandIn:
         self.known[letter.text] = letter
         return letter.text
 
-    def with_unsure_spans(self, documents):
+    def with_doubts(self, documents, min_span_score):
         for document in documents:
             self.read.append(document.id)
             known = self.known[document.text]
-            yield replace(document, entities=known.entities, relations=known.relations)
+            yield replace(document, entities=known.entities, relations=known.relations), []
 
     def extract(self, data, out=None, **settings):
         return geistmed.extract(geistmed.ExtractSettings(data, out, model=self.model, **settings))
