@@ -7,12 +7,38 @@ They are written to DATA/subsets, and are the same in every run.
 
 import argparse
 import random
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.experiments.bench import write_documents
-from benchmarks.experiments.coding import choose_documents
 from geistmed import Document, ReadSettings, read_documents
+from geistmed.outputs import staged_file
+
+
+def write_documents(file: Path, documents: Iterable[Document]) -> Path:
+    with staged_file(file) as stream:
+        stream.writelines(f"{document.to_json()}\n" for document in documents)
+    return file
+
+
+TRAIN, TEST = 400, 200
+CHAPTER = re.compile("[IVX]+")  # groups are ranges, such as C00-C97
+
+
+def choose_documents(data: Path) -> tuple[list[Document], list[Document]]:
+    """Draw training and test documents. No test text is in the training file."""
+    train, dev = (
+        [
+            replace(document, labels=tuple(filter(CHAPTER.fullmatch, document.labels or ())))
+            for document in read_documents(file, task="multilabel")
+        ]
+        for file in (data / "train.jsonl", data / "dev.jsonl")
+    )
+    known = {document.text for document in train}
+    test = [document for document in dev if document.text not in known]
+    draw = random.Random(0).sample
+    return draw(train, min(TRAIN, len(train))), draw(test, min(TEST, len(test)))
 
 
 def _shuffled(documents: Iterable[Document]) -> list[Document]:

@@ -39,14 +39,14 @@ from .finetuning.distilling.distill import DistillResult as DistillResult
 from .finetuning.distilling.distill import distill as distill
 from .finetuning.distilling.settings import DistillSettings as DistillSettings
 from .finetuning.finetune import BaselineResult as BaselineResult
-from .finetuning.finetune import BaselineSettings as BaselineSettings
 from .finetuning.finetune import FinetuneResult as FinetuneResult
 from .finetuning.finetune import baseline as baseline
 from .finetuning.finetune import finetune as finetune
 from .finetuning.search import SearchResult as SearchResult
-from .finetuning.search import SearchSettings as SearchSettings
 from .finetuning.search import search as search
+from .finetuning.settings import BaselineSettings as BaselineSettings
 from .finetuning.settings import FinetuneSettings as FinetuneSettings
+from .finetuning.settings import SearchSettings as SearchSettings
 from .inference.evaluation.compare import CompareResult as CompareResult
 from .inference.evaluation.compare import CompareSettings as CompareSettings
 from .inference.evaluation.compare import compare as compare

@@ -10,9 +10,8 @@ import pytest
 import torch
 import transformers
 
-from benchmarks import subsets
-from benchmarks.experiments import context
-from benchmarks.experiments.coding import choose_documents
+from benchmarks import context, subsets
+from benchmarks.subsets import choose_documents
 from geistmed import BenchmarkSettings, WholeWordMaskingCollator, benchmark
 from tests import tiny
 from tests.finetuning import toy

@@ -99,7 +99,7 @@ class FinetuneSettings(TrainingSettings):
         if self.warmup is not None and not 0 <= self.warmup <= 1:
             raise GeistmedError(f"--warmup is a share of the steps from 0 to 1, not {self.warmup}.")
         if self.min_span_score is not None and not POSSIBLE <= self.min_span_score < 1:
-            raise GeistmedError(f"min_span_score must be at least {POSSIBLE}, and below 1.")
+            raise GeistmedError(f"--min-span-score must be at least {POSSIBLE}, and below 1.")
         if self.seed + self.seeds > 2**32:
             raise GeistmedError(f"--seed and --seeds must add up to at most {2**32}.")
 

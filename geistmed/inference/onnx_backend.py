@@ -52,10 +52,8 @@ def open_ready(located: Located, config: Any, task: Task, options: BackendOption
         while not pays_for_torch(config, characters) and (encoded := next(rest, None)):
             ahead.append(encoded)
             characters += sum(map(len, encoded.document.texts))
-            if ready_hardware(config, characters, options.device, options.precision) != (
-                "cpu",
-                "fp32",
-            ):
+            fastest = ready_hardware(config, characters, options.device, options.precision)
+            if fastest != ("cpu", "fp32"):
                 from geistmed.inference import torch_backend
 
                 backend = torch_backend.open_backend(located, task, options)

@@ -72,6 +72,13 @@ def test_no_text_token_or_path_is_uploaded_after_every_kind_of_step(hub, cli, tm
     assert "(perplexity.png)" in card
 
 
+def test_pushing_a_ready_model_leaves_its_cache_as_it_is(hub, cli, tiny_ready):
+    before = contents(geistmed.ready_model("deid"))
+    assert cli("push", "deid", "ours").code == cli("card", "deid", "--license", "mit").code == 0
+    assert "model.safetensors" in hub.repos["ada/ours"].files
+    assert {file: file.read_bytes() for file in before} == before
+
+
 def test_only_model_files_are_uploaded(hub, cli, model):
     written = {file.name for file in model.iterdir()}
     strays = ["optimizer.pt", "train.log", "predictions.jsonl", "report.html", "search.db", ".env"]

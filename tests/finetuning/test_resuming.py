@@ -137,19 +137,18 @@ def test_a_new_run_discards_no_long_work(cli, learned, interrupt, monkeypatch):
     assert "less than a minute is discarded" in cli("predict", *command).stderr
 
 
-def test_a_late_document_that_the_format_refuses_costs_no_finished_work(cli, learned, monkeypatch):
-    def refuse_many_entities(document):
-        if len(document.entities or ()) > 20:
-            raise GeistmedError(f"{document.origin}: too many entities.")
+def test_a_late_failure_of_the_writer_costs_no_finished_work(cli, learned, monkeypatch):
+    def write_only_40(documents, stream, settings):
+        list(zip(range(40), documents, strict=False))
+        raise GeistmedError("The sheet is full.")
 
-    monkeypatch.setitem(vars(jsonl.WRITER), "check", refuse_many_entities)
-    write_data([*TEXTS, "Knie gut " * 30, "Die Lunge"])
+    write_data([*TEXTS, "Die Lunge"])
     command = ("predict", learned("ner").out, "data.jsonl", "--json", "--out")
-    assert "line 41: too many entities" in cli(*command, "out.jsonl").stderr
-    resumed = cli(*command, "out.jsonl", "--resume", "--skip-bad")
-    assert "Resuming after" in resumed.stderr
-    assert (resumed.json["documents"], len(resumed.json["skipped"])) == (41, 1)
-    assert cli(*command, "unbroken.jsonl", "--skip-bad").code == 0
+    with monkeypatch.context() as patch:
+        patch.setitem(vars(jsonl.WRITER), "write", write_only_40)
+        assert "The sheet is full" in cli(*command, "out.jsonl").stderr
+    assert "Resuming after" in cli(*command, "out.jsonl", "--resume").stderr
+    assert cli(*command, "unbroken.jsonl").code == 0
     assert Path("out.jsonl").read_bytes() == Path("unbroken.jsonl").read_bytes()
 
 

@@ -1,7 +1,7 @@
 """What far text is worth: masked-word loss against the source in windows, on the same masks.
 
 geistmed convert deepset/gbert-base farsight
-python -m benchmarks.experiments.context DATA deepset/gbert-base farsight
+python -m benchmarks.context DATA deepset/gbert-base farsight
 """
 
 import argparse

@@ -1,1 +1,0 @@
-"""Trainings that take hours. Each goes on from where it was stopped."""
