@@ -106,7 +106,7 @@ class Learner(ABC):
             flags = " and ".join(f"--{name.replace('_', '-')}" for name in unused)
             raise GeistmedError(f"The task {task.name} has no use for {flags}. Leave that out.")
         if settings.min_span_score and not isinstance(task, SpanTask):
-            raise GeistmedError("min_span_score is for the tasks spans and relations only.")
+            raise GeistmedError("--min-span-score is for the tasks spans and relations only.")
 
     def validation_mask(self, splitter: Splitter) -> np.ndarray:
         """Choose the training documents that are set aside where the user gives no `dev`."""

@@ -122,5 +122,5 @@ def test_no_code_outside_the_tasks_and_their_learners_compares_a_tasks_name():
     compared = re.compile(rf"""(task|task\.name) ([!=]= |(not )?in [(\[{{])["']({names})["']""")
     root = Path(geistmed.__file__).parent
     files = [*root.rglob("*.py"), *root.rglob("*.jinja")]
-    code = {file.name: re.sub("`.*?`", "", file.read_text("utf-8")) for file in files}
+    code = {file: re.sub("`.*?`", "", file.read_text("utf-8")) for file in files}
     assert [name for name in code if compared.search(code[name])] == []

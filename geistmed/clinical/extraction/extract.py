@@ -204,9 +204,8 @@ class Extractor:
         """Yield each page's spans, relations and cut tokens as a journal stores them: no text."""
         predictor, (documents, ahead) = self._predictor, tee(documents)
         pages = predictor.with_doubts(map(_page, ahead), min_span_score=POSSIBLE)
-        for (
-            _document
-        ) in documents:  # Beyond its last page, the predictor would warn of these cuts alone.
+        # Beyond its last page, the predictor would warn of these cuts alone.
+        for _document in documents:
             cut_before, (page, _) = predictor.cut_tokens, next(pages)
             spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
             relations = [[link.label, link.head, link.tail] for link in page.relations]

@@ -15,7 +15,7 @@ from geistmed.clinical.linking.codes import Entry, Match, category_of, printed_c
 from geistmed.clinical.linking.terminology import TerminologyFile
 from geistmed.data.document import Candidate, Document, Entity
 from geistmed.data.formats import Annotation, ReadSettings, WriteSettings
-from geistmed.data.locations import Data, as_sources, input_paths
+from geistmed.data.locations import Data, as_sources, describe, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError, listed, require_positive
@@ -257,7 +257,6 @@ def link(settings: LinkSettings) -> LinkResult:
     coded: dict[str, Counter[tuple[str, str]]] = {}  # by label, of every label that spans have
 
     def collect(document: Document) -> None:
-        output.writer.check(document)
         for span in document.entities or ():
             votes = coded.setdefault(span.label, Counter())
             if _is_coded_by_user(span):
@@ -266,7 +265,7 @@ def link(settings: LinkSettings) -> LinkResult:
     screened = ScreenedDocuments(
         lambda _: read_documents(sources, settings, _SPANS), collect, False
     )
-    total = screened.count()
+    total = screened.count(describe(settings.data))
     for document in read_documents(coded_sources, task=_SPANS) if coded_sources else ():
         for span in document.entities or ():
             if span.code and span.label in coded:
