@@ -8,8 +8,7 @@ from itertools import product
 from typing import NamedTuple
 
 from geistmed.data.document import Document, Relation
-from geistmed.data.formats import Annotation, ReadSettings
-from geistmed.data.left_out import leave_out
+from geistmed.data.formats import Annotation, ReadSettings, leave_out
 from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)

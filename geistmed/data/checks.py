@@ -7,8 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from geistmed.data.document import Document
-from geistmed.data.formats import Annotation, wanted_field
-from geistmed.data.left_out import warning_of_left_out
+from geistmed.data.formats import Annotation, wanted_field, warning_of_left_out
 from geistmed.data.spans import check_span
 from geistmed.errors import GeistmedError
 

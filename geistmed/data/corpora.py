@@ -8,13 +8,12 @@ from pathlib import Path
 
 from geistmed import progress
 from geistmed.data.checks import check_text
-from geistmed.data.detection import LETTER_SUFFIXES
 from geistmed.data.document import Document
 from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import group_of
 from geistmed.data.locations import Data, NamedFiles, Source, as_sources, input_paths
 from geistmed.data.readers import text as plain_text
-from geistmed.data.reading import MAX_LETTER_BYTES, read_corpus
+from geistmed.data.reading import LETTER_SUFFIXES, MAX_LETTER_BYTES, read_corpus
 from geistmed.data.streams import is_larger, suffix_of
 from geistmed.errors import GeistmedError
 

@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from geistmed.data.document import Candidate, Document, Entity
+from geistmed.data.formats import leave_out
 from geistmed.data.layout.cells import as_string
-from geistmed.data.left_out import leave_out
 from geistmed.data.words import cuts_a_word, trim
 from geistmed.errors import GeistmedError, count_of
 

@@ -1,6 +1,8 @@
-"""What a word is: a run of letters and digits, or one other visible character."""
+"""Where words and German sentences end. `Z.n.`, `Dr.` and `3. Mai` end no sentence."""
 
+import re
 import unicodedata
+from collections.abc import Iterator
 
 # The soft hyphen and the zero-width characters, which may stand inside a word.
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
@@ -37,3 +39,60 @@ def cuts_a_word(text: str, start: int, end: int) -> bool:
         for edge in (start, end)
         if 0 < edge < len(text)
     )
+
+
+ABBREVIATIONS = frozenset(
+    """
+    abb abs abt akt allg amb anamn anm ant art aufl ausg az bd bds beids bes betr bez bgbl bsp bspw
+    bzgl bzw ca chir chron co dent dez dgl diagn dipl dist dors dr dres drs dt ebd eig einschl
+    empf engl entspr et ev evtl exkl fa feb ff fig fr frl geb gegr gem gest ggf ggfs ggü
+    gr habil hd hr hrn hrsg ing inkl insb insbes insg jan jh jr kap kath klin koll kontr lat
+    lfd li lig lt ltd max med mind mio mrd nat neg nov nr nrn od okt pat path phil pos
+    postop priv prof prox präop rd re rer rez rezidiv rn rspr sek sep sept sog spp st stat std
+    stellv str supp susp tab tabl tbl tel tgl tr tsd univ urt verd vet vgl vs wg ziff zit zt
+    zust zw zzgl
+    """.split()  # noqa: SIM905
+)
+
+
+# Closing marks belong to the sentence. So does the white space, for the pieces to add up.
+_CANDIDATE = re.compile(r"[.!?…][\"'”“’«»)\]]*\s+|\n\s*\n\s*")  # noqa: RUF001
+_LAST_WORD = re.compile(r"[^\W_]*\Z")
+_ROMAN = re.compile(r"(?=.)X{0,3}(IX|IV|V?I{0,3})")
+_LOOK_BACK = 30
+
+
+def _ends_sentence(text: str, mark: re.Match[str]) -> bool:
+    """Say whether a punctuation mark or a blank line ends a sentence."""
+    if mark[0].count("\n") > 1:
+        return True
+    if text[mark.end() : mark.end() + 1].islower():
+        return False
+    if not mark[0].startswith(".") or not mark[0][1].isspace():
+        return True
+    start = max(mark.start() - _LOOK_BACK, 0)
+    word = _LAST_WORD.search(text, start, mark.start())
+    assert word is not None  # it matches the empty string
+    if word[0].isdigit():  # an ordinal or a day and month, unless it closes a figure like 120/80
+        before = text[max(word.start() - 1, 0) : word.start()]
+        return len(word[0]) > 2 or before in ("/", ",", ":")
+    lower = word[0].lower()
+    return not (
+        len(lower) == 1
+        or (lower in ABBREVIATIONS and not word[0].isupper())
+        or lower.endswith("str")
+        or _ROMAN.fullmatch(word[0])
+    )
+
+
+def sentence_starts(text: str) -> list[int]:
+    """List where each sentence but the first begins. A blank line ends one, but no line break."""
+    marks = _CANDIDATE.finditer(text)
+    return [mark.end() for mark in marks if mark.end() < len(text) and _ends_sentence(text, mark)]
+
+
+def split_sentences(text: str) -> Iterator[str]:
+    """Yield the sentences, each with the white space after it, so that they add up to `text`."""
+    starts = sentence_starts(text)
+    for start, end in zip([0, *starts], [*starts, len(text)], strict=True):
+        yield text[start:end]

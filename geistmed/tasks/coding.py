@@ -15,8 +15,7 @@ from scipy.special import logsumexp, softmax
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
-from geistmed.data.sentences import sentence_starts
-from geistmed.data.words import trim
+from geistmed.data.words import sentence_starts, trim
 from geistmed.errors import GeistmedError
 from geistmed.tasks.baseline import LexicalTask
 from geistmed.tasks.encoding import Encoded, Span, join_windows

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from geistmed.data.sentences import sentence_starts
+from geistmed.data.words import sentence_starts
 from geistmed.errors import GeistmedError, count_of
 from geistmed.grouping import groups_of
 from geistmed.tasks.encoding import PlainTokenizer

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 from geistmed import plugins
-from geistmed.data import detection
-from geistmed.data.archives import open_archive
+from geistmed.data import reading
 from geistmed.data.document import Document
 from geistmed.data.formats import Format
+from geistmed.data.streams import open_archive
 from geistmed.errors import GeistmedError
 from tests.data.samples import ROWS, pairs, read, save, table
 
@@ -94,7 +94,7 @@ def test_a_plugin_gets_a_real_path_with_its_siblings(tmp_path, monkeypatch):
     plugin = Format(read=read_note, suffixes=(".note",), one_document=True)
     installed = plugins.load_all("formats") | {"note": plugin}
     monkeypatch.setattr(plugins, "load_all", lambda group: installed)
-    monkeypatch.setattr(detection, "_formats", detection._formats.__wrapped__)
+    monkeypatch.setattr(reading, "_formats", reading._formats.__wrapped__)
     file = zip_file(tmp_path / "a.zip", {"x/a.note": "Gut", "x/a.label": "A"})
     [document] = read(file, "classify")
     assert document == Document("a", "Gut", label="A")

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geistmed import plugins
-from geistmed.data import detection, reading
+from geistmed.data import reading
 from geistmed.data import streams as files
 from geistmed.data.corpora import corpus_sources, read_all, read_texts
 from geistmed.data.document import Document, Entity
@@ -334,7 +334,7 @@ def test_a_plugins_format_comes_first_and_its_documents_are_checked(tmp_path, mo
     plugin = Format(read=shouted, suffixes=(".txt",), recognises=lambda file, *_: "!" in file.name)
     installed = plugins.load_all("formats") | {"shouted": plugin}
     monkeypatch.setattr(plugins, "load_all", lambda group: installed)
-    monkeypatch.setattr(detection, "_formats", detection._formats.__wrapped__)
+    monkeypatch.setattr(reading, "_formats", reading._formats.__wrapped__)
     assert [(document.id, document.text) for document in read(save(tmp_path / "!.txt", "ja"))] == [
         ("1", "JA")
     ]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geistmed.data.sentences import split_sentences
+from geistmed.data.words import split_sentences
 
 
 @pytest.mark.parametrize(

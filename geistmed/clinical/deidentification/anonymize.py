@@ -19,13 +19,12 @@ from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.deidentification.review import Gold, Leaks, Report
 from geistmed.clinical.deidentification.settings import AnonymizeSettings
 from geistmed.data.corpora import JSON_LINES
-from geistmed.data.detection import MARKUP
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation
 from geistmed.data.layout.columns import fold
 from geistmed.data.locations import input_paths
 from geistmed.data.readers import inception
-from geistmed.data.reading import read_corpus, read_documents
+from geistmed.data.reading import MARKUP, read_corpus, read_documents
 from geistmed.data.writers.names import with_files
 from geistmed.errors import GeistmedError, listed, require_positive
 from geistmed.inference.resuming import Journal, model_digest

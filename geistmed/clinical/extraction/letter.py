@@ -10,8 +10,8 @@ from itertools import pairwise
 
 from geistmed.data.document import Document, Entity
 from geistmed.data.readers.study import FACTUALITIES, STATUSES
-from geistmed.data.sentences import sentence_starts
 from geistmed.data.view import Page, spelling_key
+from geistmed.data.words import sentence_starts
 from geistmed.data.writers.rows import SEVERAL
 
 MAX_CONTEXT = 250  # characters to each side, for text without punctuation

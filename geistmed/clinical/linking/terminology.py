@@ -18,12 +18,11 @@ from geistmed.clinical.linking.codes import (
     category_of,
     entry_of,
 )
-from geistmed.data.archives import is_archive
 from geistmed.data.formats import ReadSettings
-from geistmed.data.layout.columns import find_column, fold
-from geistmed.data.layout.dialects import MAX_TITLE_ROWS, SEPARATORS, find_table
+from geistmed.data.layout.columns import MAX_TITLE_ROWS, find_column, fold
 from geistmed.data.readers import delimited, excel
-from geistmed.data.streams import head, open_bytes, open_text, suffix_of
+from geistmed.data.readers.delimited import SEPARATORS, find_table
+from geistmed.data.streams import head, is_archive, open_bytes, open_text, suffix_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

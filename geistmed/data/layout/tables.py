@@ -22,8 +22,7 @@ from geistmed.data.layout.columns import (
     listed,
     named_columns,
 )
-from geistmed.data.layout.labels import FLAGS
-from geistmed.data.layout.records import Record, peek, to_documents
+from geistmed.data.layout.records import FLAGS, Record, peek, to_documents
 from geistmed.data.names import first_names, surnames
 from geistmed.data.spans import shown
 from geistmed.errors import GeistmedError, count_of

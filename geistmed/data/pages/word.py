@@ -22,11 +22,11 @@ from docx.opc.package import OpcPackage
 from docx.opc.part import XmlPart
 from docx.oxml import parse_xml
 
-from geistmed.data.archives import check_size
 from geistmed.data.pages import characters
 from geistmed.data.pages.characters import NEEDS_OCR, as_script, check_box, in_font
 from geistmed.data.pages.html import decode, html_text
 from geistmed.data.pages.word_styles import Numbering, Styles, W, find, is_on, spell_number, value
+from geistmed.data.streams import check_size
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from geistmed.data.archives import ArchivePath
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.layout.records import read_records
 from geistmed.data.locations import HUB_PREFIX, HubSource
-from geistmed.data.streams import open_bytes
+from geistmed.data.streams import ArchivePath, open_bytes
 from geistmed.errors import GeistmedError, require_extra
 
 BATCH_ROWS = 64

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from geistmed.data.annotations import Inventory, Link, relations_of
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import Annotation, Format, ReadSettings, wanted_field
-from geistmed.data.left_out import leave_out
+from geistmed.data.formats import Annotation, Format, ReadSettings, leave_out, wanted_field
 from geistmed.data.readers.text import read_whole
 from geistmed.data.spans import attribute_value, entity_of, label_name, shown
 from geistmed.data.streams import BOM, open_text

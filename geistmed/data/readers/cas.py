@@ -17,9 +17,8 @@ from typing import Any
 
 from geistmed.data.annotations import Inventory, Link, relations_of
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import Annotation, Format, ReadSettings, wanted_field
+from geistmed.data.formats import Annotation, Format, ReadSettings, leave_out, wanted_field
 from geistmed.data.layout.columns import fold
-from geistmed.data.left_out import leave_out
 from geistmed.data.readers.jsonl import parse_json
 from geistmed.data.spans import attribute_text, attribute_value, label_name
 from geistmed.data.streams import head, open_bytes, open_text, suffix_of

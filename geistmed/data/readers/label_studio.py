@@ -17,11 +17,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from geistmed.data.annotations import Inventory, Link, choose, relations_of, warn_of_unannotated
 from geistmed.data.document import Document, Relation
-from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
+from geistmed.data.formats import Annotation, Format, Read, ReadSettings, leave_out, wanted_field
 from geistmed.data.layout.cells import as_structure
 from geistmed.data.layout.columns import NAMES, fold, meta_columns
 from geistmed.data.layout.records import read_records
-from geistmed.data.left_out import leave_out
 from geistmed.data.readers import delimited, jsonl
 from geistmed.data.spans import attribute_text
 from geistmed.data.streams import head, suffix_of

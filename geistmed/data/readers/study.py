@@ -14,7 +14,7 @@ from pathlib import Path
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
 from geistmed.data.layout.columns import META
-from geistmed.data.layout.labels import FLAGS
+from geistmed.data.layout.records import FLAGS
 from geistmed.data.readers import delimited, excel
 from geistmed.data.spans import attribute_value, entity_of, shown
 from geistmed.data.streams import head, suffix_of

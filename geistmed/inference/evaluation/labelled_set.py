@@ -8,12 +8,11 @@ from os.path import commonprefix
 from pathlib import Path
 from typing import NamedTuple
 
-from geistmed.data.detection import detect_format, named_format
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data, describe, source_files
 from geistmed.data.readers.conll import CONLL, GERMEVAL2014, read_levels
-from geistmed.data.reading import read_documents
+from geistmed.data.reading import detect_format, named_format, read_documents
 from geistmed.data.spans import tagged_entities, token_spans
 from geistmed.errors import GeistmedError, count_of
 from geistmed.tasks.label_scores import packed

@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from geistmed.data.sentences import split_sentences
+from geistmed.data.words import split_sentences
 
 MIN_LENGTH = 100
 
