@@ -30,7 +30,7 @@ from geistmed.finetuning.learners.job import FinetuneJob
 from geistmed.hub.locate import locate
 from geistmed.hub.models import load_config, load_model, max_tokens
 from geistmed.hub.tokenizer import load_tokenizer
-from geistmed.inference.inference import compute_logits
+from geistmed.inference.torch_backend import compute_logits
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.ner import NER
 from geistmed.tasks.task import IGNORE

@@ -19,8 +19,7 @@ from geistmed.inference.backend import (
     ready_hardware,
 )
 from geistmed.inference.predictor import task_of
-from geistmed.inference.resuming import Journal
-from geistmed.inference.screening import ScreenedDocuments, Skip
+from geistmed.inference.resuming import Journal, ScreenedDocuments, Skip
 from geistmed.outputs import PathLike
 
 log = logging.getLogger(__name__)

@@ -15,8 +15,7 @@ from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.finetuning.labelled import Splits, Splitter
 from geistmed.finetuning.settings import UNRECORDED, FinetuneSettings, Hyperparameters
-from geistmed.hub.kinds import PlainConfig, write_plain_config
-from geistmed.hub.parts import NO_NETWORK
+from geistmed.hub.parts import NO_NETWORK, PlainConfig, write_plain_config
 from geistmed.tasks.encoding import Encoded, without_tokens
 from geistmed.tasks.label_scores import packed
 from geistmed.tasks.spans import SpanTask

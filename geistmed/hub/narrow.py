@@ -11,10 +11,9 @@ import transformers
 
 from geistmed.cards.history import History
 from geistmed.errors import GeistmedError
-from geistmed.hub.models import load_config, load_model
+from geistmed.hub.models import load_config, load_model, mend
 from geistmed.hub.parts import Located, task_settings
 from geistmed.hub.saving import save_model
-from geistmed.hub.stock_encoders import mend
 from geistmed.hub.tokenizer import load_tokenizer
 
 LAYERS, KERNEL, HEAD_SIZE = 3, 7, 32

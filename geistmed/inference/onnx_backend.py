@@ -18,11 +18,12 @@ from geistmed.hub.parts import GRAPH, RUNTIME, WEIGHTS, Located, check_size, che
 from geistmed.inference.backend import (
     Backend,
     BackendOptions,
+    Logits,
+    in_passes,
     pays_for_torch,
     ready_hardware,
     trained_length,
 )
-from geistmed.inference.passes import Logits, in_passes
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 

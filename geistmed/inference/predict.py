@@ -18,8 +18,7 @@ from geistmed.errors import GeistmedError, count_of
 from geistmed.hub.locate import locate
 from geistmed.inference.backend import ready_hardware
 from geistmed.inference.predictor import Predictor, check_options, task_of
-from geistmed.inference.resuming import Journal, model_digest
-from geistmed.inference.screening import ScreenedDocuments, Skip
+from geistmed.inference.resuming import Journal, ScreenedDocuments, Skip, model_digest
 from geistmed.outputs import PathLike
 
 log = logging.getLogger(__name__)

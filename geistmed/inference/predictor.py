@@ -12,12 +12,10 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.hub.kinds import PlainConfig, plain_config, read_config_file
 from geistmed.hub.locate import locate
 from geistmed.hub.page import sees_the_page
-from geistmed.hub.parts import NO_NETWORK, Located
-from geistmed.inference.backend import Backend, BackendOptions, without_network
-from geistmed.inference.passes import Logits
+from geistmed.hub.parts import NO_NETWORK, Located, PlainConfig, plain_config, read_config_file
+from geistmed.inference.backend import Backend, BackendOptions, Logits, without_network
 from geistmed.outputs import PathLike
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, Encoded
 from geistmed.tasks.tags import words_between

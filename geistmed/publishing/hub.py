@@ -7,7 +7,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 from geistmed.cards.history import Ancestor
 from geistmed.data.locations import is_hub_id
 from geistmed.errors import GeistmedError
-from geistmed.hub.hub_errors import LOG_IN, explain_failure
+from geistmed.hub.download import LOG_IN, explain_failure
 
 
 def check_name(repo_id: str) -> str:

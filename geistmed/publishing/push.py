@@ -18,7 +18,7 @@ from geistmed.cards.history import FILE_NAME as HISTORY_FILE
 from geistmed.cards.history import Ancestor, History
 from geistmed.cards.privacy import check_publishable
 from geistmed.errors import GeistmedError
-from geistmed.hub.hub_errors import explain_failure
+from geistmed.hub.download import explain_failure
 from geistmed.hub.locate import locate
 from geistmed.hub.parts import is_weights_or_part, model_files
 from geistmed.inference.card_example import run_example

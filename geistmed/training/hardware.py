@@ -12,8 +12,7 @@ import torch
 
 from geistmed.cards.history import describe_cpu
 from geistmed.errors import GeistmedError
-from geistmed.hub.models import quiet_transformers
-from geistmed.hub.stock_encoders import trial_failure
+from geistmed.hub.models import quiet_transformers, trial_failure
 from geistmed.modeling.configuration import LongConfig
 from geistmed.processes import process_count
 

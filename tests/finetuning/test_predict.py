@@ -9,7 +9,7 @@ from geistmed.cli import output
 from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.errors import GeistmedError
-from geistmed.inference import passes
+from geistmed.inference import backend
 from geistmed.inference.predict import PredictSettings, apply_threshold, predict
 from geistmed.inference.predictor import Predictor
 from tests import tiny
@@ -50,7 +50,7 @@ def test_a_megabyte_is_read_to_its_last_line(learned):
 
 
 def test_ten_times_the_documents_take_no_more_memory(learned, tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "LOOK_AHEAD", 0.02)  # so that few documents fill it
+    monkeypatch.setattr(backend, "LOOK_AHEAD", 0.02)  # so that few documents fill it
     monkeypatch.setattr("geistmed.data.streams.HEAD_BYTES", 2**16)  # and the file's samples
     monkeypatch.setattr("geistmed.data.layout.records.SAMPLE_CHARACTERS", 100_000)
     peaks = []

@@ -12,7 +12,7 @@ import pytest
 from geistmed.data.document import Document
 from geistmed.data.writers import jsonl
 from geistmed.errors import GeistmedError
-from geistmed.inference import passes, predict, resuming
+from geistmed.inference import backend, predict, resuming
 from geistmed.inference.predictor import Predictor
 from geistmed.inference.resuming import Journal
 from tests import tiny
@@ -24,7 +24,7 @@ STORED = Path(__file__).parents[1] / "stored" / "1"
 
 @pytest.fixture(autouse=True)
 def _small_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(passes, "LOOK_AHEAD", 0.05)
+    monkeypatch.setattr(backend, "LOOK_AHEAD", 0.05)
     monkeypatch.setattr(resuming, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.chdir(tmp_path)
     write_data(TEXTS)

@@ -27,8 +27,7 @@ from geistmed.data.readers import inception
 from geistmed.data.reading import MARKUP, read_corpus, read_documents
 from geistmed.data.writers.names import with_files
 from geistmed.errors import GeistmedError, listed, require_positive
-from geistmed.inference.resuming import Journal, model_digest
-from geistmed.inference.screening import Skip
+from geistmed.inference.resuming import Journal, Skip, model_digest
 from geistmed.outputs import staged_file, staged_folder
 from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
 

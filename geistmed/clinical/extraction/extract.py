@@ -34,8 +34,7 @@ from geistmed.hub import ready
 from geistmed.hub.locate import locate
 from geistmed.inference.predict import InferenceSettings
 from geistmed.inference.predictor import Predictor, task_of
-from geistmed.inference.resuming import Journal, model_digest
-from geistmed.inference.screening import Skip
+from geistmed.inference.resuming import Journal, Skip, model_digest
 from geistmed.outputs import PathLike, staged_file, staged_folder
 from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.tasks.spans import least_span_score

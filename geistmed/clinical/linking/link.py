@@ -19,7 +19,7 @@ from geistmed.data.locations import Data, as_sources, describe, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError, listed, require_positive
-from geistmed.inference.screening import ScreenedDocuments
+from geistmed.inference.resuming import ScreenedDocuments
 from geistmed.outputs import PathLike
 
 log = logging.getLogger(__name__)

@@ -23,9 +23,17 @@ from geistmed.conversions.settings import ExportResult, ExportSettings
 from geistmed.data.document import Document
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
-from geistmed.hub.kinds import write_plain_config
 from geistmed.hub.models import load_config, load_model, max_tokens, saved_head, task_for
-from geistmed.hub.parts import GRAPH, GRAPH_DATA, ONNX, RUNTIME, WEIGHTS, Located, copy_task_files
+from geistmed.hub.parts import (
+    GRAPH,
+    GRAPH_DATA,
+    ONNX,
+    RUNTIME,
+    WEIGHTS,
+    Located,
+    copy_task_files,
+    write_plain_config,
+)
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.inference.onnx_backend import open_session

@@ -23,7 +23,7 @@ from geistmed.finetuning.store import Record, Store
 from geistmed.grouping import groups_of
 from geistmed.hub.locate import locate
 from geistmed.inference.evaluation.perplexity import measure_perplexity
-from geistmed.inference.inference import compute_logits
+from geistmed.inference.torch_backend import compute_logits
 from geistmed.outputs import PathLike
 from geistmed.pretraining.tokenization.fertility import fertility
 from geistmed.pretraining.tokenization.settings import FertilitySettings

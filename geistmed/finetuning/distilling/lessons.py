@@ -19,7 +19,7 @@ from geistmed.finetuning.distilling.teacher import Teacher
 from geistmed.finetuning.learners.job import WEIGHT_DECAY
 from geistmed.finetuning.learners.rows import shuffled_batches
 from geistmed.finetuning.settings import Hyperparameters
-from geistmed.inference.inference import window_inputs
+from geistmed.inference.torch_backend import window_inputs
 from geistmed.spool import Spool
 from geistmed.tasks.encoding import Encoded, Window
 from geistmed.tasks.task import IGNORE

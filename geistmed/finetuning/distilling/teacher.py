@@ -22,10 +22,8 @@ from geistmed.hub.models import (
 )
 from geistmed.hub.narrow import narrow_network
 from geistmed.hub.tokenizer import load_tokenizer
-from geistmed.inference.backend import trained_length
-from geistmed.inference.inference import compute_logits
-from geistmed.inference.passes import Logits
-from geistmed.inference.torch_backend import find_task
+from geistmed.inference.backend import Logits, trained_length
+from geistmed.inference.torch_backend import compute_logits, find_task
 from geistmed.outputs import PathLike
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.label_scores import packed

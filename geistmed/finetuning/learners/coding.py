@@ -22,7 +22,7 @@ from geistmed.finetuning.learners.baseline import FoldValidation
 from geistmed.finetuning.learners.encoder import EncoderLearner, Head, output_layer
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
 from geistmed.hub.models import load_config
-from geistmed.inference.inference import compute_logits
+from geistmed.inference.torch_backend import compute_logits
 from geistmed.outputs import writing
 from geistmed.processes import process_count, stop_if_signalled
 from geistmed.spool import Spool

@@ -30,7 +30,7 @@ from geistmed.hub.models import (
 from geistmed.hub.page import show_the_page
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
-from geistmed.inference.inference import Computed, compute_together, tune_and_decode
+from geistmed.inference.torch_backend import Computed, compute_together, tune_and_decode
 from geistmed.tasks.encoding import DocumentEncoder
 from geistmed.tasks.task import Task
 from geistmed.training.checkpoints import weights_fingerprint

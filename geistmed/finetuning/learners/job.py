@@ -15,7 +15,7 @@ from torch import Tensor
 from geistmed.finetuning.learner import Run
 from geistmed.finetuning.learners.encoder import trained_weights
 from geistmed.finetuning.learners.rows import FixedRows, Row
-from geistmed.inference.inference import compute_together, tune_and_decode, window_inputs
+from geistmed.inference.torch_backend import compute_together, tune_and_decode, window_inputs
 from geistmed.tasks.encoding import DocumentEncoder, Encoded
 from geistmed.tasks.task import IGNORE, Task
 from geistmed.training.batches import Batch

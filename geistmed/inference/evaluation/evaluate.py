@@ -14,8 +14,8 @@ from geistmed.data.corpora import read_texts
 from geistmed.data.document import Document
 from geistmed.data.locations import Data, describe, input_paths, source_name
 from geistmed.errors import GeistmedError, listed
-from geistmed.hub.kinds import plain_config, read_config_file
 from geistmed.hub.locate import Located, locate
+from geistmed.hub.parts import plain_config, read_config_file
 from geistmed.inference.evaluation.cautions import cautions
 from geistmed.inference.evaluation.exposure import pretraining_overlaps, training_overlaps
 from geistmed.inference.evaluation.labelled_set import LabelledSet
