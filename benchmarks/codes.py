@@ -16,10 +16,10 @@ from scipy import sparse
 import geistmed
 from benchmarks.measure import describe_machine, python_memory, working_memory
 from geistmed.conversions.passages import shipped_texts
+from geistmed.data.words import word_spans
 from geistmed.tasks.coding import CodingTask
 from geistmed.tasks.encoding import Encoded, Window, find_words
 from geistmed.tasks.lexical import BUCKETS, MAX_WEIGHTS, Lexical
-from geistmed.tasks.scored_words import word_spans
 
 HIDDEN = 768
 

@@ -17,7 +17,7 @@ from geistmed.finetuning.labelled import Splits, Splitter
 from geistmed.finetuning.settings import UNRECORDED, FinetuneSettings, Hyperparameters
 from geistmed.hub.parts import NO_NETWORK, PlainConfig, write_plain_config
 from geistmed.tasks.encoding import Encoded, without_tokens
-from geistmed.tasks.label_scores import packed
+from geistmed.tasks.scores import packed
 from geistmed.tasks.spans import SpanTask
 from geistmed.tasks.task import Task
 

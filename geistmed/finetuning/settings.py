@@ -15,7 +15,7 @@ from geistmed.data.locations import Data
 from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
-from geistmed.tasks.span_outputs import POSSIBLE
+from geistmed.tasks.spans import POSSIBLE
 from geistmed.training.settings import TrainingSettings
 
 WARMUP = 0.1

@@ -8,10 +8,9 @@ import numpy as np
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
-from geistmed.tasks.baseline import Baseline
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.label_scores import label_columns, named_scores
-from geistmed.tasks.scores import Ranking, Tally
+from geistmed.tasks.lexical import Baseline
+from geistmed.tasks.scores import Ranking, Tally, label_columns, named_scores
 from geistmed.tasks.task import IGNORE, Task, softmax
 
 PRINTING_CODE = "print(document.label, round(document.scores[document.label], 2))"

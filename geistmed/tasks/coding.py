@@ -17,12 +17,10 @@ from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
 from geistmed.data.words import sentence_starts, trim
 from geistmed.errors import GeistmedError
-from geistmed.tasks.baseline import LexicalTask
 from geistmed.tasks.encoding import Encoded, Span, join_windows
-from geistmed.tasks.label_scores import label_columns
-from geistmed.tasks.lexical import LEXICAL_LIMIT, count_features
+from geistmed.tasks.lexical import LEXICAL_LIMIT, LexicalTask, count_features
 from geistmed.tasks.multilabel import MultilabelTask, with_labels
-from geistmed.tasks.scores import Tally
+from geistmed.tasks.scores import Tally, label_columns
 
 MAX_CODES = 5000  # each takes 20 bytes for each token of a document
 RANKS = (1, 3, 5, 10)  # the k of precision and recall at k

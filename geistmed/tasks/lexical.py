@@ -7,7 +7,7 @@ import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -18,9 +18,12 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from scipy import sparse
 
+from geistmed.data.document import Document
 from geistmed.errors import check_format_version
 from geistmed.hub.parts import check_whole
+from geistmed.tasks.encoding import Encoded
 from geistmed.tasks.logistic import fit_logistic
+from geistmed.tasks.task import Task
 
 LEXICAL = "lexical.safetensors"
 FORMAT_VERSION = 1  # other features would need a new version too
@@ -170,3 +173,49 @@ class Lexical:
             idf, bias = file.get_tensor("idf"), file.get_tensor("bias")
             parts = tuple(map(file.get_tensor, SPARSE_PARTS))
         return cls(idf, sparse.csr_array(parts, shape=(BUCKETS, len(bias))), bias)
+
+
+class LexicalTask(Task):
+    """A task whose state is a lexical model."""
+
+    def __init__(self, lexical: Lexical | None = None) -> None:
+        self.lexical = lexical
+
+    @property
+    def fitted(self) -> Lexical:
+        assert self.lexical is not None, "the task has been neither trained nor opened"
+        return self.lexical
+
+    def save(self, folder: Path) -> None:
+        self.fitted.write(folder)
+
+    def opened(self, folder: Path) -> Self:
+        return type(self)(Lexical.read(folder))
+
+    def lexical_logits(self, document: Document) -> np.ndarray:
+        return self.fitted.logits(count_features(["\n".join(document.texts)]))[0]
+
+
+class Baseline(LexicalTask):
+    """A task's form in which the lexical model stands in for the network."""
+
+    auto_class: str | None = None
+    learner = "geistmed.finetuning.learners.baseline:BaselineLearner"
+
+    def __init__(self, lexical: Lexical | None = None) -> None:
+        super().__init__(lexical)
+        method = "It is a linear model on the TF-IDF of hashed character n-grams."
+        self.card = replace(
+            self.card, method=method, pipeline="text-classification", limits=(LEXICAL_LIMIT,)
+        )
+
+    def decode(
+        self,
+        encoded: Encoded,
+        logits: Sequence[np.ndarray],
+        config: Any,
+        *args: Any,
+        **options: Any,
+    ) -> Document:
+        logits = logits or [self.lexical_logits(encoded.document)]
+        return super().decode(encoded, logits, config, *args, **options)  # type: ignore[safe-super]

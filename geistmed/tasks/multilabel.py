@@ -8,10 +8,10 @@ import numpy as np
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document
-from geistmed.tasks.baseline import Baseline
 from geistmed.tasks.classify import DocumentTask
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.label_scores import named_scores, score_matrix, truth_matrix
+from geistmed.tasks.lexical import Baseline
+from geistmed.tasks.scores import named_scores, score_matrix, truth_matrix
 from geistmed.tasks.task import Task, sigmoid
 
 THRESHOLD = 0.5  # for a model that has none stored

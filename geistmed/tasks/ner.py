@@ -8,10 +8,9 @@ import numpy as np
 
 from geistmed.cards.task_card import MICRO_AVERAGES, TaskCard
 from geistmed.data.document import Document, Entity
-from geistmed.data.words import trim
+from geistmed.data.words import trim, word_spans
 from geistmed.errors import count_of
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.scores import Counts, Tally
 from geistmed.tasks.tags import (
     OUTSIDE,

@@ -26,9 +26,9 @@ import numpy as np
 from geistmed.cards.task_card import MICRO_AVERAGES
 from geistmed.data.document import Document, Relation
 from geistmed.data.spans import trimmed
+from geistmed.data.words import word_spans
 from geistmed.errors import GeistmedError, count_of
 from geistmed.tasks.encoding import Encoded, Word, join_windows
-from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.scores import Items, Tally
 from geistmed.tasks.span_scores import relation_items, tally_spans
 from geistmed.tasks.spans import (

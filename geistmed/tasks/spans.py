@@ -23,6 +23,7 @@ import numpy as np
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import entity_of, trimmed
+from geistmed.data.words import word_spans
 from geistmed.errors import count_of
 from geistmed.tasks.attributes import (
     Attributes,
@@ -33,9 +34,7 @@ from geistmed.tasks.attributes import (
 )
 from geistmed.tasks.encoding import Encoded, Word, join_windows
 from geistmed.tasks.ner import ENTITY_CARD
-from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.scores import Tally
-from geistmed.tasks.span_outputs import POSSIBLE
 from geistmed.tasks.span_scores import JudgedDocument, tally_spans
 from geistmed.tasks.tags import touched_words
 from geistmed.tasks.task import IGNORE, Task, sigmoid, with_entities
@@ -53,6 +52,7 @@ PAIR_CLASSES = [f"pair:{number}" for number in range(2 * RANK)]
 FIRST, STOP, PAIRED, WEIGHT = range(LEAD := 4)
 ATTRIBUTE_WEIGHT = 4  # a span is one decision among those for all the words around it
 LIKELY = 0.5  # from this score on, a span may overlap others. A weaker one needs free words.
+POSSIBLE = 0.15  # no span scores less, unless the user asks for it
 MAX_CHARACTERS = 1_000_000  # Decoding holds dozens of outputs for each token of a document.
 SLACK = 2  # a span may have this many times the words of the longest in training
 THRESHOLDS = (POSSIBLE, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)  # that validation tries

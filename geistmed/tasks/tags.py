@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from geistmed.data.document import Document, Entity
-from geistmed.data.words import trim
+from geistmed.data.words import trim, word_spans
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Encoded, Word, join_windows
-from geistmed.tasks.scored_words import word_spans
 from geistmed.tasks.task import softmax
 
 OUTSIDE = "O"

@@ -18,9 +18,8 @@ from geistmed.finetuning.labelled import Splitter
 from geistmed.finetuning.learners.job import FinetuneJob
 from geistmed.inference.evaluation.compare import f1_interval
 from geistmed.tasks.classify import CLASSIFY
-from geistmed.tasks.label_scores import packed
 from geistmed.tasks.multilabel import MULTILABEL
-from geistmed.tasks.scores import Counts
+from geistmed.tasks.scores import Counts, packed
 from tests import tiny
 from tests.finetuning import toy
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 import geistmed
+from geistmed.data.words import word_spans
 from geistmed.hub.page import sees_the_page, show_the_page
 from geistmed.tasks.encoding import find_words
-from geistmed.tasks.scored_words import word_spans
 from tests import tiny
 from tests.finetuning import toy
 

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document
-from geistmed.data.words import is_word_character, trim
+from geistmed.data.words import is_word_character, trim, word_spans
 from geistmed.errors import GeistmedError
 from geistmed.tasks.encoding import Cuts, DocumentEncoder, split_tokens
-from geistmed.tasks.scored_words import word_spans
 from tests import tiny
 
 

@@ -138,7 +138,7 @@ class ResultFiles:
         self._found = claim_file(settings.found, apart, JSON_LINES) if settings.found else None
         self.report: Path | None = None
         if settings.report:  # Only a page needs the template engine.
-            from geistmed.inference.evaluation.report.page import claim_report
+            from geistmed.inference.evaluation.report.frame import claim_report
 
             self.report = claim_report(settings.report, apart)
         self._left_out = Counter[str]()

@@ -21,7 +21,7 @@ from geistmed.data.locations import describe, input_paths, source_files
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
 from geistmed.hub.parts import file_digest
-from geistmed.inference.evaluation.report.marking import Piece, passage
+from geistmed.inference.evaluation.report.frame import Piece, passage
 from geistmed.spool import Spool
 
 # None of these leads to a person by itself. Any other label may, such as a site's own.

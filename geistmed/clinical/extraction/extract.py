@@ -36,8 +36,7 @@ from geistmed.inference.predict import InferenceSettings
 from geistmed.inference.predictor import Predictor, task_of
 from geistmed.inference.resuming import Journal, Skip, model_digest
 from geistmed.outputs import PathLike, staged_file, staged_folder
-from geistmed.tasks.span_outputs import POSSIBLE
-from geistmed.tasks.spans import least_span_score
+from geistmed.tasks.spans import POSSIBLE, least_span_score
 from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ from geistmed.inference.backend import Logits, trained_length
 from geistmed.inference.torch_backend import compute_logits, find_task
 from geistmed.outputs import PathLike
 from geistmed.tasks.encoding import DocumentEncoder
-from geistmed.tasks.label_scores import packed
+from geistmed.tasks.scores import packed
 from geistmed.training.checkpoints import weights_fingerprint
 from geistmed.training.hardware import Hardware
 

@@ -10,10 +10,9 @@ from scipy.special import expit
 from geistmed.cards.history import History
 from geistmed.finetuning.labelled import Splits, Splitter
 from geistmed.finetuning.learner import Learner, Run, Trained
-from geistmed.tasks.baseline import LexicalTask
-from geistmed.tasks.label_scores import packed, truth_matrix
-from geistmed.tasks.lexical import Lexical, count_features
+from geistmed.tasks.lexical import Lexical, LexicalTask, count_features
 from geistmed.tasks.multilabel import best_threshold
+from geistmed.tasks.scores import packed, truth_matrix
 
 
 class FoldValidation(Learner):

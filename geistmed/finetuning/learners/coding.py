@@ -28,9 +28,9 @@ from geistmed.processes import process_count, stop_if_signalled
 from geistmed.spool import Spool
 from geistmed.tasks.coding import CodingTask, blend_terms, blended
 from geistmed.tasks.encoding import join_windows
-from geistmed.tasks.label_scores import packed
 from geistmed.tasks.lexical import Lexical
 from geistmed.tasks.multilabel import THRESHOLD, best_threshold, with_labels
+from geistmed.tasks.scores import packed
 from geistmed.training.hardware import Hardware
 from geistmed.training.job import Schedule
 from geistmed.training.loop import rate_factor

@@ -20,11 +20,12 @@ from geistmed.inference.evaluation.cautions import cautions
 from geistmed.inference.evaluation.exposure import pretraining_overlaps, training_overlaps
 from geistmed.inference.evaluation.labelled_set import LabelledSet
 from geistmed.inference.evaluation.metrics import check_metric, measure
-from geistmed.inference.evaluation.report.page import claim_report, write_report
+from geistmed.inference.evaluation.report.frame import claim_report
+from geistmed.inference.evaluation.report.page import write_report
 from geistmed.inference.predict import InferenceSettings
 from geistmed.inference.predictor import task_of
 from geistmed.outputs import PathLike
-from geistmed.tasks.label_scores import packed
+from geistmed.tasks.scores import packed
 from geistmed.tasks.task import Metrics, Task
 
 log = logging.getLogger(__name__)

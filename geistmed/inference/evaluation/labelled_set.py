@@ -15,7 +15,7 @@ from geistmed.data.readers.conll import CONLL, GERMEVAL2014, read_levels
 from geistmed.data.reading import detect_format, named_format, read_documents
 from geistmed.data.spans import tagged_entities, token_spans
 from geistmed.errors import GeistmedError, count_of
-from geistmed.tasks.label_scores import packed
+from geistmed.tasks.scores import packed
 from geistmed.tasks.task import Task, with_entities
 
 log = logging.getLogger(__name__)

@@ -1,7 +1,7 @@
 """The page of `geistmed evaluate --report`, and the plain data that its template shows."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import chain
@@ -9,15 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from geistmed.claims import claim_file, is_model_folder
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
-from geistmed.errors import GeistmedError, count_of
-from geistmed.inference.evaluation.report.frame import write_page
-from geistmed.inference.evaluation.report.marking import Piece, passage, stretches
-from geistmed.outputs import PathLike
+from geistmed.errors import count_of
+from geistmed.inference.evaluation.report.frame import (
+    Piece,
+    passage,
+    stretches,
+    write_page,
+)
 from geistmed.tasks.attributes import stated
-from geistmed.tasks.label_scores import label_columns
+from geistmed.tasks.scores import label_columns
 from geistmed.tasks.task import Metrics, Task, averages
 
 SHOWN = 25  # documents
@@ -217,18 +219,6 @@ def label_mistakes(
             Mistake(truth.id, missed, spurious, passages, note, evidence_of(truth, guess))
         )
     return len(cases), mistakes
-
-
-def claim_report(report: PathLike, inputs: Iterable[Path]) -> Path:
-    """Claim the report's file, which must lie in no model's folder."""
-    file = Path(report)
-    for folder in (*(file.parent.resolve() / file.name).parents, *file.resolve().parents):
-        if is_model_folder(folder):
-            raise GeistmedError(
-                f"{file} would be inside the model folder {folder}. The report holds text from "
-                "the data, and models get shared, so write it elsewhere."
-            )
-    return claim_file(file, inputs)
 
 
 def write_report(
