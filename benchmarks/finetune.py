@@ -26,7 +26,7 @@ import transformers
 import geistmed
 from benchmarks.measure import describe_machine
 from geistmed.data.document import Document
-from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.finetuning.learners.loop import FinetuneJob
 from geistmed.hub.locate import locate
 from geistmed.hub.models import load_config, load_model, max_tokens
 from geistmed.hub.tokenizer import load_tokenizer

@@ -19,7 +19,7 @@ import transformers
 from benchmarks.measure import best_times, describe_machine
 from geistmed import WholeWordMaskingCollator
 from geistmed.data.corpora import read_texts
-from geistmed.data.reading import ReadSettings
+from geistmed.data.formats import ReadSettings
 from geistmed.hub.locate import locate
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.modeling.longformer import GeistmedLongformerConfig, GeistmedLongformerForMaskedLM

@@ -20,9 +20,9 @@ from .clinical.ready_models.build import ready_model as ready_model
 from .clinical.ready_models.marks import example_letters as example_letters
 from .conversions.convert import ConvertResult as ConvertResult
 from .conversions.convert import convert as convert
-from .conversions.export import ExportResult as ExportResult
 from .conversions.export import export as export
 from .conversions.settings import ConvertSettings as ConvertSettings
+from .conversions.settings import ExportResult as ExportResult
 from .conversions.settings import ExportSettings as ExportSettings
 from .data.document import Candidate as Candidate
 from .data.document import Document as Document
@@ -63,13 +63,13 @@ from .inference.predict import PredictResult as PredictResult
 from .inference.predict import PredictSettings as PredictSettings
 from .inference.predict import predict as predict
 from .inference.predictor import Predictor as Predictor
+from .pretraining.corpus.clean import Cleaner as Cleaner
 from .pretraining.corpus.clean import CleanResult as CleanResult
 from .pretraining.corpus.clean import CleanSettings as CleanSettings
 from .pretraining.corpus.clean import clean as clean
 from .pretraining.corpus.dedup import DedupResult as DedupResult
 from .pretraining.corpus.dedup import DedupSettings as DedupSettings
 from .pretraining.corpus.dedup import dedup as dedup
-from .pretraining.corpus.rules import Cleaner as Cleaner
 from .pretraining.pretrain import PretrainResult as PretrainResult
 from .pretraining.pretrain import pretrain as pretrain
 from .pretraining.settings import PretrainSettings as PretrainSettings

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import geistmed
 from geistmed import GeistmedError
-from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.finetuning.learners.loop import FinetuneJob
 from geistmed.hub.locate import locate
 from geistmed.hub.models import load_config, load_model
 from geistmed.training import hardware

@@ -21,9 +21,9 @@ from geistmed.conversions.settings import ConvertSettings
 from geistmed.conversions.sources import OFFSETS, POSITIONS, Source, Weights
 from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.locate import locate
 from geistmed.hub.models import load_config, load_model, saved_head
-from geistmed.hub.parts import copy_task_files, read_config_file, task_settings
+from geistmed.hub.parts import Located, copy_task_files, read_config_file, task_settings
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from geistmed.cards.history import DataRecord
 from geistmed.data.corpora import read_texts, text_key
 from geistmed.data.document import Document, fingerprint
-from geistmed.data.locations import Data
-from geistmed.data.reading import ReadSettings, hub_dataset_id, source_name
+from geistmed.data.formats import ReadSettings
+from geistmed.data.locations import Data, hub_dataset_id, source_name
 from geistmed.errors import GeistmedError
 from geistmed.training.packing import CorpusSize, Packer
 

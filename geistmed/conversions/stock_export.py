@@ -21,9 +21,8 @@ from geistmed.conversions.sources import (
     rename,
 )
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located
 from geistmed.hub.models import load_config, load_model, saved_head
-from geistmed.hub.parts import copy_task_files, task_settings
+from geistmed.hub.parts import Located, copy_task_files, task_settings
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer

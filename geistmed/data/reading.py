@@ -23,7 +23,6 @@ from geistmed.data.locations import (
     as_sources,
     describe,
     files_below,
-    hub_dataset_id,
     hub_source,
     source_files,
     source_name,
@@ -46,17 +45,6 @@ from geistmed.data.streams import (
     unpacked,
 )
 from geistmed.errors import GeistmedError, count_of
-
-__all__ = [
-    "ReadSettings",
-    "as_documents",
-    "hub_dataset_id",
-    "read_corpus",
-    "read_documents",
-    "read_numbered",
-    "source_files",
-    "source_name",
-]
 
 log = logging.getLogger(__name__)
 

@@ -295,3 +295,14 @@ def real_path(file: Path) -> Iterator[Path]:
             with sibling.open("rb") as member, (folder / sibling.name).open("wb") as copy:
                 shutil.copyfileobj(member, copy)
         yield folder / file.name
+
+
+def decode(content: bytes, charset: str | None, where: str) -> str:
+    """Return embedded bytes as text, in the character set that they declare, if they do."""
+    charset = charset or chardet.detect(content, include_encodings=ENCODINGS)["encoding"]
+    try:
+        return content.decode(charset or "utf-8").removeprefix(BOM)
+    except (LookupError, UnicodeError):
+        raise GeistmedError(
+            f"{where} is no text in the character set {charset}. Export it again as UTF-8."
+        ) from None

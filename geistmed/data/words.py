@@ -104,3 +104,25 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     in_words = filter(is_word_character, set(text))
     shape = text.translate({ord(sign): "i" if sign in INVISIBLE else "a" for sign in in_words})
     return [word.span() for word in re.finditer(r"a(?:[ai]*a)?|[^\si]", shape)]
+
+
+# Articles, pronouns, prepositions, conjunctions, auxiliaries and particles. Model-written.
+STOP_WORDS = frozenset(
+    """
+    ab aber alle allem allen aller alles als also am an andere anderen anderer ans auch auf
+    aufgrund aus außer bei beide beiden beim bereits bin bis bist bzw da dabei dadurch dafür daher
+    damit danach dann daran darauf darin darüber das dass davon dazu daß dem den denen denn der
+    deren des deshalb dessen dich die dies diese diesem diesen dieser dieses dir doch dort du
+    durch darf dürfen ein eine einem einen einer eines einige einigen er es etwa etwas euch falls
+    für ganz gegen gegenüber gewesen habe haben hat hatte hatten hier hinter hätte ich ihm ihn
+    ihnen ihr ihre ihrem ihren ihrer ihres im immer in indem innerhalb ins ist jede jedem jeden
+    jeder jedes jedoch jetzt kann kein keine keinem keinen keiner keines konnte konnten können
+    könnte man mehr mein meine meinem meinen meiner mich mir mit muss musste muß müssen nach
+    nachdem neben nicht nichts noch nun nur ob obwohl oder ohne schon sehr sei seien sein seine
+    seinem seinen seiner seines seit selbst sich sie sind so solche soll sollen sollte sollten
+    sondern sowie sowohl trotz um und uns unser unsere unserem unseren unserer unter viel viele
+    vom von vor war waren warum was weder wegen weil weiter welche welchem welchen welcher
+    welches wenn wer werde werden wie wieder will wir wird wo wobei wollen worden wurde wurden
+    während wäre würde würden zu zum zur zwar zwischen über
+    """.split()  # noqa: SIM905
+)

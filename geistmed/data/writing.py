@@ -8,10 +8,10 @@ from pathlib import Path
 from geistmed import plugins
 from geistmed.claims import claim_file, claim_folder, is_empty
 from geistmed.data.document import Document
+from geistmed.data.formats import ENTITY_PARTS, PARTS, Writer, WriteSettings
 from geistmed.data.reading import named_format
+from geistmed.data.sheets import ENTITY_ROWS_HOLD
 from geistmed.data.streams import COMPRESSIONS
-from geistmed.data.writers.interface import ENTITY_PARTS, PARTS, Writer, WriteSettings
-from geistmed.data.writers.rows import ENTITY_ROWS_HOLD
 from geistmed.errors import GeistmedError, count_of
 from geistmed.outputs import PathLike, staged_file, staged_folder
 

@@ -12,7 +12,8 @@ from geistmed.finetuning.runner import Outcome, Runner
 from geistmed.finetuning.series import Series, as_begun, claim_out, clear
 from geistmed.finetuning.settings import BaselineSettings, FinetuneSettings
 from geistmed.processes import holding_signals, process_rank
-from geistmed.tasks.task import Metrics, Task
+from geistmed.tasks.scores import Metrics
+from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,10 @@ from scipy.cluster.hierarchy import DisjointSet
 from geistmed.cards.history import DataRecord
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document, fingerprint
+from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import group_of
 from geistmed.data.locations import Data, describe, hub_dataset_id, source_name
-from geistmed.data.reading import ReadSettings, read_documents
+from geistmed.data.reading import read_documents
 from geistmed.data.versions import read_latest
 from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.finetuning.settings import FinetuneSettings

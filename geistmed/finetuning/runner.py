@@ -21,7 +21,8 @@ from geistmed.inference.evaluation.cautions import cautions, overlaps
 from geistmed.inference.evaluation.exposure import pretraining_overlaps
 from geistmed.outputs import file_names
 from geistmed.tasks.encoding import Cuts
-from geistmed.tasks.task import Metrics, Task
+from geistmed.tasks.scores import Metrics
+from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from geistmed.data.document import Document
+from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data
-from geistmed.data.reading import ReadSettings
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.outputs import PathLike
 from geistmed.tasks.spans import POSSIBLE

@@ -8,8 +8,8 @@ import transformers
 
 from geistmed.cards.history import History
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located
 from geistmed.hub.models import load_config, load_model, saved_head
+from geistmed.hub.parts import Located
 from geistmed.pretraining.settings import SIZES
 
 log = logging.getLogger(__name__)

@@ -13,16 +13,17 @@ from geistmed.cards.history import History, Step
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.locations import describe, input_paths
 from geistmed.errors import count_of
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.locate import locate
 from geistmed.hub.models import check_length, check_vocabulary, max_tokens
+from geistmed.hub.parts import Located
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.inference.card_example import add_example
 from geistmed.pretraining import recipes
 from geistmed.pretraining.corpora import Corpus, Part, Prepared, prepare
+from geistmed.pretraining.job import PretrainJob
 from geistmed.pretraining.masked_model import load_masked_model, new_masked_model, untrained_tokens
-from geistmed.pretraining.pretrain_job import PretrainJob
 from geistmed.pretraining.rows import Cache, digest
 from geistmed.pretraining.settings import PretrainSettings
 from geistmed.processes import holding_signals, process_rank

@@ -20,7 +20,8 @@ from geistmed.cards.readme import Readme
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.locations import is_hub_id
 from geistmed.errors import GeistmedError
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.locate import locate
+from geistmed.hub.parts import Located
 from geistmed.inference.card_example import run_example
 from geistmed.outputs import PathLike, cache_folder, staged_file
 from geistmed.publishing.hub import check_name

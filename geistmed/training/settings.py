@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from geistmed.data.reading import ReadSettings
+from geistmed.data.formats import ReadSettings
 from geistmed.errors import GeistmedError, require_positive
 
 

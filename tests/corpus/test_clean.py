@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from geistmed.pretraining.corpus.clean import CleanSettings, clean
-from geistmed.pretraining.corpus.rules import Cleaner
+from geistmed.pretraining.corpus.clean import Cleaner, CleanSettings, clean
 from tests import tiny
 
 LONG = " ".join(tiny.SENTENCES)

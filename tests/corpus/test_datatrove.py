@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from geistmed.data.reading import read_corpus
-from geistmed.pretraining.pretrain import PretrainSettings, pretrain
+from geistmed.pretraining.pretrain import pretrain
+from geistmed.pretraining.settings import PretrainSettings
 from tests import tiny
 from tests.clinical.deidentification.helpers import save_tagger
 

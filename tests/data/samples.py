@@ -3,7 +3,8 @@
 import csv
 import io
 
-from geistmed.data.reading import ReadSettings, read_documents
+from geistmed.data.formats import ReadSettings
+from geistmed.data.reading import read_documents
 
 ROWS = [
     ("Die Patientin klagt über Übelkeit, Schwindel; mehr nicht.", "Innere Medizin"),

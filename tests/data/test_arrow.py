@@ -3,7 +3,7 @@
 import datasets
 import pytest
 
-from geistmed.data.reading import hub_dataset_id, source_files, source_name
+from geistmed.data.locations import hub_dataset_id, source_files, source_name
 from geistmed.errors import GeistmedError
 from tests.data.samples import ROWS, pairs, read, save, spans
 

@@ -20,15 +20,10 @@ from geistmed.data import reading
 from geistmed.data import streams as files
 from geistmed.data.corpora import corpus_sources, read_all, read_texts
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import Format
+from geistmed.data.formats import Format, ReadSettings
+from geistmed.data.locations import source_files, source_name
 from geistmed.data.readers import text
-from geistmed.data.reading import (
-    ReadSettings,
-    read_corpus,
-    read_documents,
-    source_files,
-    source_name,
-)
+from geistmed.data.reading import read_corpus, read_documents
 from geistmed.errors import GeistmedError
 from tests.data.samples import ROWS, pairs, read, save, table
 

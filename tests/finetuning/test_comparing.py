@@ -15,7 +15,7 @@ from sklearn.metrics import f1_score
 import geistmed
 from geistmed import Document
 from geistmed.finetuning.labelled import Splitter
-from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.finetuning.learners.loop import FinetuneJob
 from geistmed.inference.evaluation.compare import f1_interval
 from geistmed.tasks.classify import CLASSIFY
 from geistmed.tasks.multilabel import MULTILABEL

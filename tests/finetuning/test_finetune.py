@@ -11,11 +11,11 @@ from geistmed import plugins
 from geistmed.data.document import Document
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.finetune import FinetuneSettings
 from geistmed.finetuning.labelled import LabelledData, Splitter
 from geistmed.finetuning.learner import Run
-from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.finetuning.learners.loop import FinetuneJob
 from geistmed.finetuning.runner import Runner
+from geistmed.finetuning.settings import FinetuneSettings
 from geistmed.inference.evaluation.evaluate import EvaluateSettings, evaluate
 from geistmed.inference.predictor import Predictor
 from geistmed.tasks.classify import CLASSIFY

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.finetuning.learners.loop import FinetuneJob
 from geistmed.inference.evaluation.evaluate import EvaluateSettings, evaluate
 from tests.finetuning import toy
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from geistmed.data.document import Document
-from geistmed.data.writers import jsonl
+from geistmed.data.readers import jsonl
 from geistmed.errors import GeistmedError
 from geistmed.inference import backend, predict, resuming
 from geistmed.inference.predictor import Predictor

@@ -12,7 +12,8 @@ import geistmed
 from geistmed.errors import DivergedError, GeistmedError
 from geistmed.finetuning.learner import Trained
 from geistmed.finetuning.learners.loop import LoopLearner
-from geistmed.finetuning.search import SearchSettings, search
+from geistmed.finetuning.search import search
+from geistmed.finetuning.settings import SearchSettings
 from tests import tiny
 from tests.finetuning import toy
 
@@ -20,7 +21,7 @@ from tests.finetuning import toy
 KILLED = """
 import os, signal
 from geistmed.cli import main
-from geistmed.finetuning.learners.job import FinetuneJob
+from geistmed.finetuning.learners.loop import FinetuneJob
 
 validate, seen = FinetuneJob.validate, []
 

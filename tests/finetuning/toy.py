@@ -6,7 +6,8 @@ import random
 from safetensors.torch import load_file
 
 import geistmed
-from geistmed.finetuning.finetune import FinetuneSettings, finetune
+from geistmed.finetuning.finetune import finetune
+from geistmed.finetuning.settings import FinetuneSettings
 from tests import tiny
 
 TASKS = ("ner", "classify", "multilabel", "nli")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from geistmed.data.corpora import text_key
-from geistmed.data.reading import ReadSettings
+from geistmed.data.formats import ReadSettings
 from geistmed.pretraining import corpora
 from geistmed.pretraining.corpora import Corpus, prepare, survey
 from geistmed.pretraining.rows import Cache, apportion, mix

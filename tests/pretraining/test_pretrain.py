@@ -9,8 +9,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from geistmed import ConvertSettings, GeistmedError, PretrainSettings, convert, pretrain
-from geistmed.pretraining.pretrain_job import PretrainJob, masked_loss
+from geistmed.pretraining.job import PretrainJob
 from geistmed.pretraining.recipes import RECIPES
+from geistmed.training.masking import masked_loss
 from tests import tiny
 from tests.modeling.models import batch
 

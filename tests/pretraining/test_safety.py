@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from geistmed import GeistmedError, PretrainSettings, pretrain
-from geistmed.pretraining.pretrain_job import PretrainJob
+from geistmed.pretraining.job import PretrainJob
 from geistmed.training import supervisor
 from geistmed.training.checkpoints import BEGUN, MARKER
 from geistmed.training.hardware import Hardware

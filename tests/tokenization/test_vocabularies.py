@@ -15,7 +15,8 @@ import geistmed
 from geistmed.data.reading import read_corpus
 from geistmed.hub.locate import locate
 from geistmed.hub.tokenizer import load_tokenizer
-from geistmed.pretraining.pretrain import PretrainSettings, pretrain
+from geistmed.pretraining.pretrain import pretrain
+from geistmed.pretraining.settings import PretrainSettings
 from geistmed.pretraining.tokenization import learning
 from geistmed.pretraining.tokenization.extend import extend_tokenizer
 from geistmed.pretraining.tokenization.fertility import fertility

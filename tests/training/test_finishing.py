@@ -6,8 +6,8 @@ from torch.testing import assert_close
 import geistmed
 from geistmed import GeistmedError
 from geistmed.finetuning.learners.encoder import EncoderLearner
-from geistmed.finetuning.learners.job import FinetuneJob
-from geistmed.pretraining.pretrain_job import PretrainJob
+from geistmed.finetuning.learners.loop import FinetuneJob
+from geistmed.pretraining.job import PretrainJob
 from geistmed.training.hardware import explain_out_of_memory
 from tests import tiny
 from tests.finetuning import toy
@@ -24,7 +24,7 @@ def never(*_):
 @pytest.mark.parametrize(
     ("failing", "settings"),
     [
-        ("geistmed.finetuning.learners.job.compute_together", {}),  # the last validation
+        ("geistmed.finetuning.learners.loop.compute_together", {}),  # the last validation
         ("geistmed.finetuning.learners.encoder.save_model", {"lora": True}),
         pytest.param(
             "geistmed.finetuning.runner.Runner.score", {"seeds": 2}, marks=pytest.mark.slow

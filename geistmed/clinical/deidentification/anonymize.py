@@ -25,11 +25,11 @@ from geistmed.data.layout.columns import fold
 from geistmed.data.locations import input_paths
 from geistmed.data.readers import inception
 from geistmed.data.reading import MARKUP, read_corpus, read_documents
-from geistmed.data.writers.names import with_files
+from geistmed.data.sheets import CSV_ENDINGS, staged_sheet
+from geistmed.data.spelling import with_files
 from geistmed.errors import GeistmedError, listed, require_positive
 from geistmed.inference.resuming import Journal, Skip, model_digest
 from geistmed.outputs import staged_file, staged_folder
-from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
 
 log = logging.getLogger(__name__)
 
@@ -134,7 +134,7 @@ class ResultFiles:
             self.out = claim_file(settings.out, inputs, JSON_LINES)
         # None of these may get into a folder that is meant to be handed on.
         apart = [*inputs, self.out] if self._is_folder else inputs
-        self.review = claim_file(settings.review, apart, CSV) if settings.review else None
+        self.review = claim_file(settings.review, apart, CSV_ENDINGS) if settings.review else None
         self._found = claim_file(settings.found, apart, JSON_LINES) if settings.found else None
         self.report: Path | None = None
         if settings.report:  # Only a page needs the template engine.

@@ -28,7 +28,8 @@ from geistmed.data.names import first_names
 from geistmed.data.view import Page, View
 from geistmed.errors import GeistmedError
 from geistmed.hub import ready
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.locate import locate
+from geistmed.hub.parts import Located
 from geistmed.inference.predictor import Predictor, task_of
 from geistmed.outputs import PathLike
 

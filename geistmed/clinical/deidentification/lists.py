@@ -25,9 +25,9 @@ from geistmed.data.names import first_names
 from geistmed.data.readers import delimited, excel
 from geistmed.data.streams import head, suffix_of
 from geistmed.data.view import WORD, View, spelling_key
+from geistmed.data.words import STOP_WORDS
 from geistmed.errors import GeistmedError, listed
 from geistmed.outputs import PathLike
-from geistmed.pretraining.corpus.rules import STOP_WORDS
 
 # The words of the columns' headings, as `spelling_key` spells them.
 _PERSON = (

@@ -12,7 +12,7 @@ from geistmed.clinical.deidentification.patterns import PARTICLES, SALUTATION, T
 from geistmed.clinical.ready_models.word_lists import word_list
 from geistmed.data.names import first_names
 from geistmed.data.view import WORD, View, spelling_key
-from geistmed.pretraining.corpus.rules import STOP_WORDS
+from geistmed.data.words import STOP_WORDS
 
 _ENDINGS = ("", "s", "es", "ens", "sche", "schen", "scher", "sches")
 _SHORTEST_INFLECTED = 3  # letters of a name that takes an ending; "Les" is no form of "Le"

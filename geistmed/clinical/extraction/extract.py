@@ -25,10 +25,10 @@ from geistmed.data.layout.cells import as_string
 from geistmed.data.layout.columns import fold
 from geistmed.data.locations import Data, input_paths
 from geistmed.data.reading import read_documents
+from geistmed.data.sheets import Sheet
 from geistmed.data.spans import entity_of
 from geistmed.data.view import Page
-from geistmed.data.writers.delimited import Sheet
-from geistmed.data.writers.excel import write_workbook
+from geistmed.data.workbooks import write_workbook
 from geistmed.errors import GeistmedError, count_of, listed, require_positive
 from geistmed.hub import ready
 from geistmed.hub.locate import locate

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 from geistmed.data.document import Document, Entity
 from geistmed.data.readers.study import FACTUALITIES, STATUSES
+from geistmed.data.sheets import SEVERAL
 from geistmed.data.view import Page, spelling_key
 from geistmed.data.words import sentence_starts
-from geistmed.data.writers.rows import SEVERAL
 
 MAX_CONTEXT = 250  # characters to each side, for text without punctuation
 WRAPPED_LINE = 40  # from so many characters on, a line may end only because it is full

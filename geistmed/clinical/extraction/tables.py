@@ -12,8 +12,8 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.groups import group_name
 from geistmed.data.layout.columns import META
 from geistmed.data.readers.study import OTHER_ATTRIBUTE
-from geistmed.data.writers.excel import cells_needed
-from geistmed.data.writers.rows import SEVERAL, Table, as_text
+from geistmed.data.sheets import SEVERAL, Table, as_text
+from geistmed.data.workbooks import cells_needed
 from geistmed.errors import listed
 from geistmed.spool import Spool
 

@@ -139,7 +139,8 @@ def build(settings: BuildSettings) -> BuildResult:
     Args:
         settings: Which model, from which encoder, and where to write it.
     """
-    from geistmed.finetuning.finetune import FinetuneSettings, finetune
+    from geistmed.finetuning.finetune import finetune
+    from geistmed.finetuning.settings import FinetuneSettings
 
     recipe = _recipe(settings.name)
     shipped = [

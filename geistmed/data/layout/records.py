@@ -14,16 +14,19 @@ from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation, Read, ReadSettings, leave_out, wanted_field
 from geistmed.data.layout.cells import as_items, as_string, as_structure
 from geistmed.data.layout.columns import Columns, fold, listed, meta_places, named_columns
-from geistmed.data.relations import is_relation_list, read_relations
 from geistmed.data.spans import (
     check_tag,
+    is_relation_list,
     label_name,
+    read_relations,
     read_spans,
     shown,
     tagged_entities,
     token_spans,
 )
 from geistmed.errors import GeistmedError, count_of
+
+log = logging.getLogger(__name__)
 
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "x", "true", "wahr", "ja", "yes"), True),
@@ -128,9 +131,6 @@ class LabelStyle:
         if len(names := self.labels(cell)) > 1:
             raise GeistmedError(f"there are several labels, {shown(names)}. Use --task multilabel.")
         return next(iter(names), None)
-
-
-log = logging.getLogger(__name__)
 
 
 # How much of a file decides its layout.

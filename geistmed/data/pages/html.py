@@ -4,8 +4,6 @@ import re
 from collections import Counter
 from typing import Any
 
-import chardet
-
 from geistmed.data.pages.characters import (
     NEEDS_OCR,
     STAMP_LETTERS,
@@ -15,24 +13,12 @@ from geistmed.data.pages.characters import (
     count_letters,
     in_font,
 )
-from geistmed.data.streams import BOM, ENCODINGS
 from geistmed.errors import GeistmedError
 
 _UNSEEN = {"head", "script", "style", "template"}
 _HIDING_STYLE = re.compile(r"display:none|visibility:hidden|mso-hide:all")
 _BLOCKS = re.compile(r"p|div|h\d|li|[uod]l|d[td]|table|tr|caption|pre|blockquote|section|hr")
 _BLOCK_EDGE, _SOFT_SPACE = "\0", "\1"  # several in a row show as one
-
-
-def decode(content: bytes, charset: str | None, where: str) -> str:
-    """Return embedded bytes as text, in the character set that they declare, if they do."""
-    charset = charset or chardet.detect(content, include_encodings=ENCODINGS)["encoding"]
-    try:
-        return content.decode(charset or "utf-8").removeprefix(BOM)
-    except (LookupError, UnicodeError):
-        raise GeistmedError(
-            f"{where} is no text in the character set {charset}. Export it again as UTF-8."
-        ) from None
 
 
 def _style_rules(root: Any) -> dict[str, str]:

@@ -24,9 +24,9 @@ from docx.oxml import parse_xml
 
 from geistmed.data.pages import characters
 from geistmed.data.pages.characters import NEEDS_OCR, as_script, check_box, in_font
-from geistmed.data.pages.html import decode, html_text
+from geistmed.data.pages.html import html_text
 from geistmed.data.pages.word_styles import Numbering, Styles, W, find, is_on, spell_number, value
-from geistmed.data.streams import check_size
+from geistmed.data.streams import check_size, decode
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

@@ -10,12 +10,19 @@ from typing import NamedTuple
 
 from geistmed.data.annotations import Inventory, Link, relations_of
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import Annotation, Format, ReadSettings, leave_out, wanted_field
+from geistmed.data.formats import (
+    Annotation,
+    Format,
+    ReadSettings,
+    Writer,
+    WriteSettings,
+    leave_out,
+    wanted_field,
+)
 from geistmed.data.readers.text import read_whole
 from geistmed.data.spans import attribute_value, entity_of, label_name, shown
+from geistmed.data.spelling import FILE_NAME, Spelling, with_files
 from geistmed.data.streams import BOM, open_text
-from geistmed.data.writers.interface import Writer, WriteSettings
-from geistmed.data.writers.names import FILE_NAME, Spelling, with_files
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

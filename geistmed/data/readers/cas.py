@@ -17,13 +17,20 @@ from typing import Any
 
 from geistmed.data.annotations import Inventory, Link, relations_of
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import Annotation, Format, ReadSettings, leave_out, wanted_field
+from geistmed.data.formats import (
+    Annotation,
+    Format,
+    ReadSettings,
+    Writer,
+    WriteSettings,
+    leave_out,
+    wanted_field,
+)
 from geistmed.data.layout.columns import fold
 from geistmed.data.readers.jsonl import parse_json
 from geistmed.data.spans import attribute_text, attribute_value, label_name
+from geistmed.data.spelling import FILE_NAME, Spelling, with_files
 from geistmed.data.streams import head, open_bytes, open_text, suffix_of
-from geistmed.data.writers.interface import Writer, WriteSettings
-from geistmed.data.writers.names import FILE_NAME, Spelling, with_files
 from geistmed.errors import GeistmedError, require_extra
 from geistmed.spool import spooled
 

@@ -15,9 +15,11 @@ from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted
 from geistmed.data.layout.cells import unescape_formulas
 from geistmed.data.layout.columns import MAX_TITLE_ROWS, NAMES, Row, fold, is_header
 from geistmed.data.layout.tables import filled_columns, read_table
+from geistmed.data.sheets import CSV_WRITER, TSV_WRITER
 from geistmed.data.streams import BOM, head, open_text, suffix_of
-from geistmed.data.writers import delimited as writing
 from geistmed.errors import GeistmedError
+
+log = logging.getLogger(__name__)
 
 SEPARATORS = "\t;|,"
 JUDGED_CHARACTERS = 100_000
@@ -161,9 +163,6 @@ def find_table(
     return Table(dialect, fitting, bool(header), has_title, len(fitting) / len(rows), spaced)
 
 
-log = logging.getLogger(__name__)
-
-
 OWN_SUFFIXES = (".csv", ".tsv", ".tab")
 
 
@@ -254,6 +253,6 @@ def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | Non
 
 
 CSV = Format(
-    read=_read, suffixes=(*OWN_SUFFIXES, ".txt", ""), recognises=_recognises, writer=writing.CSV
+    read=_read, suffixes=(*OWN_SUFFIXES, ".txt", ""), recognises=_recognises, writer=CSV_WRITER
 )
-TSV = replace(CSV, writer=writing.TSV)
+TSV = replace(CSV, writer=TSV_WRITER)

@@ -15,7 +15,7 @@ from geistmed.data.layout.cells import as_string
 from geistmed.data.layout.records import SAMPLE_ROWS
 from geistmed.data.layout.tables import read_table
 from geistmed.data.streams import open_bytes
-from geistmed.data.writers.excel import WRITER, join_continued
+from geistmed.data.workbooks import WRITER, join_continued
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from typing import Any
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
-from geistmed.data.pages.html import decode, html_text
+from geistmed.data.pages.html import html_text
 from geistmed.data.readers.jsonl import read_values
 from geistmed.data.readers.letters import letter_text
-from geistmed.data.streams import head
+from geistmed.data.streams import decode, head
 from geistmed.errors import GeistmedError, listed
 
 log = logging.getLogger(__name__)

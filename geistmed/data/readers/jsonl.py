@@ -3,17 +3,26 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from geistmed.data.formats import Annotation, Format, Read, ReadSettings
+from geistmed.data.document import Document
+from geistmed.data.formats import Annotation, Format, Read, ReadSettings, Writer, WriteSettings
 from geistmed.data.layout.records import read_records
 from geistmed.data.streams import BOM, head, open_text, suffix_of
-from geistmed.data.writers.jsonl import WRITER
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
+
+
+def _write(documents: Iterable[Document], stream: TextIO, settings: WriteSettings) -> None:
+    for document in documents:
+        stream.write(document.to_json() + "\n")
+
+
+WRITER = Writer(write=_write, suffixes=(".jsonl", ".ndjson", ".json"))
+
 
 _DECODER = json.JSONDecoder(strict=False)  # a raw tab in a string is unambiguous
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

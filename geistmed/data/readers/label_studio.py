@@ -17,15 +17,24 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from geistmed.data.annotations import Inventory, Link, choose, relations_of, warn_of_unannotated
 from geistmed.data.document import Document, Relation
-from geistmed.data.formats import Annotation, Format, Read, ReadSettings, leave_out, wanted_field
+from geistmed.data.formats import (
+    PARTS,
+    Annotation,
+    Format,
+    Read,
+    ReadSettings,
+    Writer,
+    WriteSettings,
+    leave_out,
+    wanted_field,
+)
 from geistmed.data.layout.cells import as_structure
 from geistmed.data.layout.columns import NAMES, fold, meta_columns
 from geistmed.data.layout.records import read_records
 from geistmed.data.readers import delimited, jsonl
 from geistmed.data.spans import attribute_text
+from geistmed.data.spelling import Spelling
 from geistmed.data.streams import head, suffix_of
-from geistmed.data.writers.interface import PARTS, Writer, WriteSettings
-from geistmed.data.writers.names import Spelling
 from geistmed.errors import GeistmedError
 
 # The names of our interface's tags. Each attribute has a further tag, named after it.

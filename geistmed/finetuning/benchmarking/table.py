@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from geistmed.cards import markdown
-from geistmed.data.writers.delimited import Sheet
+from geistmed.data.sheets import Sheet
 from geistmed.finetuning.benchmarking.cell import CellResult
 from geistmed.outputs import staged_file
 

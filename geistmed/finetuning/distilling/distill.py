@@ -30,7 +30,8 @@ from geistmed.inference.evaluation.cautions import cautions, overlaps
 from geistmed.processes import holding_signals, process_count
 from geistmed.spool import Spool
 from geistmed.tasks.encoding import Encoded
-from geistmed.tasks.task import Metrics, Task
+from geistmed.tasks.scores import Metrics
+from geistmed.tasks.task import Task
 from geistmed.training.checkpoints import (
     Checkpoints,
     check_output,

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from geistmed import progress
 from geistmed.data.document import Document
 from geistmed.finetuning.distilling.teacher import Teacher
-from geistmed.finetuning.learners.job import WEIGHT_DECAY
+from geistmed.finetuning.learners.loop import WEIGHT_DECAY
 from geistmed.finetuning.learners.rows import shuffled_batches
 from geistmed.finetuning.settings import Hyperparameters
 from geistmed.inference.torch_backend import window_inputs

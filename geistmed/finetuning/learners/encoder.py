@@ -17,7 +17,7 @@ from geistmed.errors import GeistmedError
 from geistmed.finetuning.labelled import Splits
 from geistmed.finetuning.learner import Learner, Trained
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.locate import locate
 from geistmed.hub.models import (
     check_length,
     check_vocabulary,
@@ -28,6 +28,7 @@ from geistmed.hub.models import (
     saved_head,
 )
 from geistmed.hub.page import show_the_page
+from geistmed.hub.parts import Located
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.inference.torch_backend import Computed, compute_together, tune_and_decode

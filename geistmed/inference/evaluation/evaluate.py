@@ -14,8 +14,8 @@ from geistmed.data.corpora import read_texts
 from geistmed.data.document import Document
 from geistmed.data.locations import Data, describe, input_paths, source_name
 from geistmed.errors import GeistmedError, listed
-from geistmed.hub.locate import Located, locate
-from geistmed.hub.parts import plain_config, read_config_file
+from geistmed.hub.locate import locate
+from geistmed.hub.parts import Located, plain_config, read_config_file
 from geistmed.inference.evaluation.cautions import cautions
 from geistmed.inference.evaluation.exposure import pretraining_overlaps, training_overlaps
 from geistmed.inference.evaluation.labelled_set import LabelledSet
@@ -25,8 +25,8 @@ from geistmed.inference.evaluation.report.page import write_report
 from geistmed.inference.predict import InferenceSettings
 from geistmed.inference.predictor import task_of
 from geistmed.outputs import PathLike
-from geistmed.tasks.scores import packed
-from geistmed.tasks.task import Metrics, Task
+from geistmed.tasks.scores import Metrics, packed
+from geistmed.tasks.task import Task
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from geistmed import plugins
 from geistmed.claims import claiming
 from geistmed.data.checks import any_labels
 from geistmed.data.document import Document, Entity
-from geistmed.data.formats import WriteSettings
+from geistmed.data.formats import ReadSettings, WriteSettings
 from geistmed.data.locations import Data, describe, input_paths
-from geistmed.data.reading import ReadSettings, read_documents
+from geistmed.data.reading import read_documents
 from geistmed.data.words import cuts_a_word
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError

@@ -11,9 +11,9 @@ from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.labelled_set import Chunk, LabelledSet
 from geistmed.tasks.ner import TaggedDocument
-from geistmed.tasks.scores import Counts, Figures, Tally, ratio, without_macro
+from geistmed.tasks.scores import Counts, Figures, Metrics, Tally, ratio, without_macro
 from geistmed.tasks.tags import labelled_words
-from geistmed.tasks.task import Metrics, Task
+from geistmed.tasks.task import Task
 
 # What `--metric` may name, each with the key of the score that its tables print first.
 OFFICIAL_METRICS = {"germeval2014": "f1", "germeval2018": "f1", "medbert": "macro_f1"}

@@ -9,7 +9,6 @@ import torch
 
 from geistmed.errors import GeistmedError
 from geistmed.grouping import groups_of
-from geistmed.hub.locate import Located
 from geistmed.hub.models import (
     check_length,
     check_vocabulary,
@@ -18,9 +17,10 @@ from geistmed.hub.models import (
     max_tokens,
     saved_head,
 )
+from geistmed.hub.parts import Located
 from geistmed.hub.tokenizer import load_tokenizer
 from geistmed.modeling.losses import IGNORE
-from geistmed.tasks.task import Metrics
+from geistmed.tasks.scores import Metrics
 from geistmed.training.batches import model_inputs
 from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
 from geistmed.training.masking import Masker, masked_loss

@@ -8,7 +8,7 @@ from geistmed.data.locations import Data
 from geistmed.inference.evaluation.cautions import cautions
 from geistmed.inference.evaluation.labelled_set import LabelledSet, read_predictions
 from geistmed.inference.evaluation.metrics import check_metric, measure
-from geistmed.tasks.task import Metrics
+from geistmed.tasks.scores import Metrics
 
 
 @dataclass(frozen=True)

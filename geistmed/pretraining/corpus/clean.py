@@ -1,20 +1,93 @@
 """The command `corpus clean`, which applies the cleaning rules to a corpus."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from geistmed.claims import claim_file, claiming
 from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
+from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data
-from geistmed.data.reading import ReadSettings
+from geistmed.data.words import STOP_WORDS, split_sentences
 from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.outputs import PathLike, staged_file
-from geistmed.pretraining.corpus.rules import MIN_LENGTH, Cleaner
 
 log = logging.getLogger(__name__)
+
+MIN_LENGTH = 100
+
+
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+class Cleaner:
+    """The rules of `clean` for one text at a time. A call gives the text, or None to drop it.
+
+        cleaner = Cleaner(min_length=10, require_stop_word=True)
+        cleaner("Hb normal. Die Wunde heilt.")  # "Die Wunde heilt."
+
+    Args:
+        min_length: Drop a text that is left with fewer characters.
+        rare_characters: The characters to remove.
+        require_stop_word: Drop the sentences that have no German stop word.
+
+    Attributes:
+        counts: The `short_documents`, `rare_characters` and `sentences_without_stop_word` so far.
+    """
+
+    def __init__(
+        self,
+        *,
+        min_length: int = MIN_LENGTH,
+        rare_characters: Iterable[str] = (),
+        require_stop_word: bool = False,
+    ) -> None:
+        self._min_length = min_length
+        self._rare = frozenset(rare_characters)
+        self._require_stop_word = require_stop_word
+        self.counts = Counter[str]()
+
+    def __call__(self, text: str) -> str | None:
+        return texts[0] if (texts := self.clean([text])) else None
+
+    def clean(self, texts: Sequence[str]) -> list[str] | None:
+        """Clean the one or two texts of a document, which count towards its length together."""
+        cleaned = list(map(self._clean, texts))
+        composed = (unicodedata.normalize("NFC", text).strip() for text in cleaned)
+        if sum(map(len, composed)) < self._min_length:
+            self.counts["short_documents"] += 1
+            return None
+        return cleaned
+
+    def _clean(self, text: str) -> str:
+        # The text is composed first, or a rare combining mark would be taken off its umlaut.
+        cleaned = composed = unicodedata.normalize("NFC", text)
+        if self._rare and not self._rare.isdisjoint(cleaned):
+            cleaned = "".join(letter for letter in cleaned if letter not in self._rare)
+            self.counts["rare_characters"] += len(composed) - len(cleaned)
+        if self._require_stop_word:
+            cleaned = self._keep_prose(cleaned)
+        return text if cleaned == composed else cleaned
+
+    def _keep_prose(self, text: str) -> str:
+        kept: list[str] = []
+        for sentence in split_sentences(text):
+            if sentence.isspace() or not STOP_WORDS.isdisjoint(_WORD.findall(sentence.lower())):
+                kept.append(sentence)
+            elif sentence:
+                self.counts["sentences_without_stop_word"] += 1
+                gap = _trailing_space(sentence)
+                if kept and gap.count("\n") > _trailing_space(kept[-1]).count("\n"):
+                    kept[-1] = kept[-1].rstrip() + gap  # The paragraph still ends here.
+        return "".join(kept)
+
+
+def _trailing_space(sentence: str) -> str:
+    return sentence[len(sentence.rstrip()) :]
 
 
 @dataclass(frozen=True)

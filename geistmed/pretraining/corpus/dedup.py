@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from geistmed.claims import claim_file, claiming
 from geistmed.data.corpora import JSON_LINES, corpus_paths, read_all
+from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data, input_paths
-from geistmed.data.reading import ReadSettings
+from geistmed.data.sheets import CSV_ENDINGS, staged_sheet
 from geistmed.errors import GeistmedError
 from geistmed.outputs import PathLike, staged_file
-from geistmed.pretraining.corpus.sheets import CSV, staged_sheet
 from geistmed.pretraining.corpus.similarity import Vectors, exact_matches, minhash_matches
 from geistmed.spool import Spool
 
@@ -95,7 +95,7 @@ def dedup(settings: DedupSettings) -> DedupResult:
         raise GeistmedError(f"--method must be auto, exact or minhash, and not {method!r}.")
     inputs = corpus_paths(settings.corpus) + input_paths(settings.against)
     out = claim_file(settings.out, inputs, JSON_LINES)
-    pairs = claim_file(settings.pairs, inputs, CSV) if settings.pairs else None
+    pairs = claim_file(settings.pairs, inputs, CSV_ENDINGS) if settings.pairs else None
 
     against = list(read_all(settings.against or (), settings, "Reading"))
     with Spool[_Waiting](out.parent) as waiting:

@@ -12,9 +12,9 @@ import torch
 from geistmed.cards.history import History, Step
 from geistmed.claims import claim_folder, claiming
 from geistmed.errors import GeistmedError, require_positive
-from geistmed.hub.locate import Located, locate
+from geistmed.hub.locate import locate
 from geistmed.hub.models import check_vocabulary, load_config, load_model, saved_head
-from geistmed.hub.parts import copy_task_files
+from geistmed.hub.parts import Located, copy_task_files
 from geistmed.hub.replacing import staged_model
 from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost, with_backend

@@ -19,10 +19,11 @@ from tokenizers import Tokenizer, decoders, models
 from geistmed.cards.history import DataRecord
 from geistmed.data.corpora import corpus_paths, corpus_sources, read_all
 from geistmed.data.document import Document, fingerprint
+from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import group_of
-from geistmed.data.locations import Data
+from geistmed.data.locations import Data, hub_dataset_id, source_name
 from geistmed.data.readers import text as plain_text
-from geistmed.data.reading import ReadSettings, detect_format, hub_dataset_id, source_name
+from geistmed.data.reading import detect_format
 from geistmed.data.streams import suffix_of
 from geistmed.errors import GeistmedError, require_positive
 from geistmed.pretraining.tokenization.meter import FertilityMeter, checked_text, measuring

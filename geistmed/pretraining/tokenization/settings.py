@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data
-from geistmed.data.reading import ReadSettings
 from geistmed.outputs import PathLike
 
 MIN_WORD_COUNT = 20

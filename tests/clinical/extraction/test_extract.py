@@ -134,7 +134,7 @@ def test_a_resumed_run_reads_the_rest_and_equals_an_unbroken_one(
 
 @pytest.mark.parametrize("name", ["study.xlsx", "study", "study/mentions.csv"])
 def test_the_mentions_read_back_as_they_were_found(stand_in, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("geistmed.data.writers.excel.MAX_ROWS", 100)
+    monkeypatch.setattr("geistmed.data.workbooks.MAX_ROWS", 100)
     shipped = geistmed.example_letters("findings")
     gold = [letter for letter in shipped if Page(letter.text).text == letter.text][::20]
     gold.append(

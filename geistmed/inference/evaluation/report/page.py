@@ -19,8 +19,8 @@ from geistmed.inference.evaluation.report.frame import (
     write_page,
 )
 from geistmed.tasks.attributes import stated
-from geistmed.tasks.scores import label_columns
-from geistmed.tasks.task import Metrics, Task, averages
+from geistmed.tasks.scores import Metrics, label_columns
+from geistmed.tasks.task import Task, averages
 
 SHOWN = 25  # documents
 MAX_ENTITIES, MAX_RELATIONS = 60, 20  # errors in one document

@@ -13,8 +13,8 @@ from itertools import chain, count, islice, starmap
 from typing import IO, Any, TextIO
 
 from geistmed.data.document import Document
-from geistmed.data.writers.interface import Writer, WriteSettings
-from geistmed.data.writers.rows import Cell, Table, table_of
+from geistmed.data.formats import Writer, WriteSettings
+from geistmed.data.sheets import Cell, Table, table_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)

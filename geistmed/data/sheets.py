@@ -1,17 +1,24 @@
-"""Documents as a table, with a row for each document or for each entity."""
+"""Documents as a table with a row for each document or entity, and CSV that opens as text."""
 
+import csv
 import json
 import logging
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO
 
 from geistmed.data.document import Document
+from geistmed.data.formats import PARTS, Writer, WriteSettings
+from geistmed.data.layout.cells import escape_formulas
 from geistmed.data.layout.columns import meta_columns
-from geistmed.data.writers.interface import PARTS, WriteSettings
+from geistmed.data.streams import BOM
 from geistmed.errors import count_of
+from geistmed.outputs import staged_file
 from geistmed.spool import spooled
 
 log = logging.getLogger(__name__)
@@ -126,3 +133,48 @@ def table_of(
             [widths[column] for column in columns],
             ([cells.get(column, "") for column in columns] for cells in surveyed),
         )
+
+
+class Sheet:
+    """A CSV stream in which a spreadsheet takes no cell for a formula."""
+
+    def __init__(self, stream: TextIO, separator: str = ",") -> None:
+        stream.write(BOM)  # without it, Excel garbles umlauts
+        self._writer = csv.writer(stream, delimiter=separator)
+
+    def add(self, cells: Iterable[Cell]) -> None:
+        self._writer.writerow(escape_formulas(str(cell)) for cell in cells)
+
+
+def _write_csv(
+    separator: str, documents: Iterable[Document], stream: TextIO, settings: WriteSettings
+) -> None:
+    with table_of(documents, settings) as table:
+        sheet = Sheet(stream, separator)
+        sheet.add(table.header)
+        for row in table.rows:
+            sheet.add(row)
+
+
+CSV_WRITER = Writer(write=partial(_write_csv, ","), suffixes=(".csv",), is_table=True)
+TSV_WRITER = Writer(write=partial(_write_csv, "\t"), suffixes=(".tsv", ".tab"), is_table=True)
+
+
+CSV_ENDINGS = (".csv",)
+
+
+_BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+
+
+@contextmanager
+def staged_sheet(
+    file: Path | None, header: Sequence[str], private: bool = False
+) -> Iterator[Callable[..., object]]:
+    """Yield a function that adds a row, in which no cell can run as a formula."""
+    if file is None:
+        yield lambda *cells: None
+        return
+    with staged_file(file, private) as stream:
+        sheet = Sheet(stream)
+        sheet.add(header)
+        yield lambda *cells: sheet.add([_BLANKS.sub(" ", str(cell)) for cell in cells])
