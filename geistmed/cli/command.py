@@ -5,6 +5,7 @@ import pkgutil
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import typer
@@ -108,9 +109,11 @@ class Command:
     def _run(self, values: Values) -> None:
         if self.before:
             self.before(values)
-        for option in self.options:  # one path is passed as a caller in Python would pass it
-            if option.takes == "data" and len(values[option.name] or ()) == 1:
-                [values[option.name]] = values[option.name]
+        for option in self.options:
+            if option.takes == "data" and (
+                sources := list(map(_source, values[option.name] or ()))
+            ):
+                values[option.name] = sources if len(sources) > 1 else sources[0]  # as in Python
         settings = [_filled(kind, values) for kind in self.classes]
         with output.muted(values["json"]):
             result = self.function(*settings)
@@ -118,6 +121,11 @@ class Command:
             output.say_json(result)
         if self.after:
             self.after(result)
+
+
+def _source(given: str) -> str | Path:
+    """Mark several words as a path, since in Python such a string may be a text."""
+    return Path(given) if len(given.split()) > 1 and not given.startswith("hf:") else given
 
 
 def _filled(settings: type, values: Values) -> Any:

@@ -2,6 +2,8 @@ import logging
 import subprocess
 import sys
 
+import pytest
+
 import geistmed
 from geistmed import progress
 from geistmed.cli import output
@@ -110,3 +112,12 @@ def test_a_noun_agrees_with_its_number():
         "1,200 labels",
     ]
     assert [count_of(count, "corpus", "corpora") for count in (1, 2)] == ["1 corpus", "2 corpora"]
+
+
+@pytest.mark.parametrize("name", ["Meine Briefe", "Briefe von Dr."])
+def test_data_on_the_command_line_is_a_path_and_never_a_text(cli, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert f"{name}: no such file" in cli("inspect", name).stderr
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "a.txt").write_text("Kein Fieber")
+    assert cli("inspect", name, "--json").json["characters"]["total"] == 11
