@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import cache
+from itertools import chain, product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from tokenizers import Tokenizer
 
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
-from geistmed.data.words import is_word_character, trim
+from geistmed.data.words import is_blank, is_mark, is_word_character
 from geistmed.errors import GeistmedError, count_of
 
 MAX_PAIRINGS = 1000  # every window of one text meets every window of the other
@@ -128,21 +129,32 @@ class PlainTokenizer:
         return [token for token, _ in pieces], [span for _, span in pieces]
 
 
+@cache
+def _traits(character: str) -> int:
+    return is_blank(character) | is_mark(character) << 1 | is_word_character(character) << 2
+
+
 def find_words(text: str, offsets: Sequence[Span]) -> list[Word]:
-    """Group tokens into words. A token that is only white space belongs to none."""
-    words: list[Word] = []
-    for index, span in enumerate(offsets):
-        start, end = trim(text, *span)
-        if start == end:
-            continue
-        last = words[-1] if words else None
-        if last and (
-            start < last.end or all(map(is_word_character, text[last.end - 1 : start + 1]))
-        ):
-            words[-1] = Word(last.start, max(end, last.end), range(last.tokens.start, index + 1))
-        else:
-            words.append(Word(start, end, range(index, index + 1)))
-    return words
+    """Group tokens into words. A token that is only white space belongs to none.
+
+    Each token is first trimmed as by `data.words.trim`. It joins the word before it if it overlaps
+    that, or if only a word's characters lie from that word's last character to its own first.
+    """
+    coded = text.translate({ord(character): _traits(character) for character in set(text)})
+    traits = np.frombuffer(f"{coded}\0".encode(), np.uint8)  # and a place after the text
+    not_blank, not_mark, not_in_word = (np.flatnonzero(traits & trait == 0) for trait in (1, 2, 4))
+
+    edges = np.fromiter(chain.from_iterable(offsets), int).reshape(-1, 2)
+    first, stop = not_blank.searchsorted(edges).T
+    if not len(tokens := np.flatnonzero(first < stop)):
+        return []
+    starts, ends = not_blank[first[tokens]], not_blank[stop[tokens] - 1] + 1
+    ends = np.maximum.accumulate(not_mark[not_mark.searchsorted(ends)])
+    next_break = not_in_word[not_in_word.searchsorted(ends[:-1] - 1)]
+    is_new = (starts[1:] >= ends[:-1]) & (next_break <= starts[1:])
+    opens, closes = np.append(True, is_new), np.append(is_new, True)
+    runs = map(range, tokens[opens].tolist(), (tokens[closes] + 1).tolist())
+    return list(map(Word, starts[opens].tolist(), ends[closes].tolist(), runs))
 
 
 def split_tokens(

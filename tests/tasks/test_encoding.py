@@ -9,7 +9,7 @@ from geistmed.data.checks import MAX_CHARACTERS
 from geistmed.data.document import Document
 from geistmed.data.words import is_word_character, trim, word_spans
 from geistmed.errors import GeistmedError
-from geistmed.tasks.encoding import Cuts, DocumentEncoder, split_tokens
+from geistmed.tasks.encoding import Cuts, DocumentEncoder, find_words, split_tokens
 from tests import tiny
 
 
@@ -70,6 +70,22 @@ def test_truncation_counts_what_it_cuts():
 def test_documents_past_a_limit_are_refused(document, message):
     with pytest.raises(GeistmedError, match=message):
         DocumentEncoder(tiny.tokenizer(), 16)(document)
+
+
+@given(st.text("aä7. \n\u0308\u00ad\0😀", max_size=12), st.data())
+def test_words_are_those_of_taking_one_token_after_another(text, data):
+    edges = st.lists(st.integers(0, len(text)), min_size=2, max_size=2).map(sorted)
+    offsets, words = sorted(data.draw(st.lists(edges, max_size=12))), []
+    for index, span in enumerate(offsets):
+        start, end = trim(text, *span)
+        if start == end:
+            continue
+        first, last, tokens = words[-1] if words else (0, 0, None)
+        if words and (start < last or all(map(is_word_character, text[last - 1 : start + 1]))):
+            words[-1] = first, max(end, last), range(tokens.start, index + 1)
+        else:
+            words.append((start, end, range(index, index + 1)))
+    assert find_words(text, offsets) == words
 
 
 @pytest.mark.parametrize("seed", range(5))

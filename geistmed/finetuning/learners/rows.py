@@ -193,9 +193,11 @@ class AugmentedRows(FixedRows):
         class_ids: dict[str, int],
         vary: Vary,
     ) -> None:
-        super().__init__(task, encoder, documents, class_ids)
+        super().__init__(task, encoder, () if task.swaps_mentions else documents, class_ids)
         self.documents, self.vary = [encoded.document for encoded in documents], vary
-        self.whole_lengths = list(map(_length, self.typical))
+        self.whole_lengths = [
+            len(window.input_ids) for encoded in documents for window in encoded.windows
+        ]
         self.passage_tokens = min(PASSAGE_TOKENS, encoder.max_length)
         if task.swaps_mentions:
             # Under the losses of spans and relations, hardly any passage counts as learned.
