@@ -8,8 +8,8 @@ from typing import Any
 from geistmed import plugins
 from geistmed.claims import claiming
 from geistmed.finetuning.learner import Run, Trained
-from geistmed.finetuning.runner import Outcome, Runner
-from geistmed.finetuning.series import Series, as_begun, claim_out, clear
+from geistmed.finetuning.runner import Outcome, Runner, quick_collections
+from geistmed.finetuning.series import Series, clear, open_runner
 from geistmed.finetuning.settings import BaselineSettings, FinetuneSettings
 from geistmed.processes import holding_signals, process_rank
 from geistmed.tasks.scores import Metrics
@@ -84,14 +84,14 @@ def finetune(settings: FinetuneSettings) -> FinetuneResult:
 def learn(settings: FinetuneSettings, task: Task) -> FinetuneResult:
     """Run the task's learner as the settings ask: once, or for several folds and seeds."""
     several_runs = settings.seeds > 1 or bool(settings.folds)
-    out = claim_out(settings, several_runs)
-    runner = Runner(as_begun(settings, out), task)
+    runner, out = open_runner(settings, task, several_runs)
     hyperparameters = runner.learner.hyperparameters
     with holding_signals():  # the loop stops at one, and a finished run is saved in spite of one
         if several_runs:
             series = Series(runner, out, {"command": "finetune", **asdict(hyperparameters)})
-            series.run_folds()
-            series.run_seeds(hyperparameters, task.metric)
+            with quick_collections():
+                series.run_folds()
+                series.run_seeds(hyperparameters, task.metric)
             outcome = series.save({})
         else:
             trained, outcome = runner.fit(Run(hyperparameters, task.metric, out, settings.resume))

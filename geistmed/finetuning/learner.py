@@ -18,10 +18,12 @@ from geistmed.finetuning.settings import UNRECORDED, FinetuneSettings, Hyperpara
 from geistmed.hub.parts import NO_NETWORK, PlainConfig, write_plain_config
 from geistmed.tasks.encoding import Encoded, without_tokens
 from geistmed.tasks.scores import packed
-from geistmed.tasks.spans import SpanTask
 from geistmed.tasks.task import Task
 
-TAKEN_BY_ALL = frozenset({"min_label_count", "validate", "min_span_score"})
+TAKEN_BY_ALL = frozenset({"min_label_count", "validate"})
+# Not every release trained with these. Stored work whose identity lacks one goes on without it.
+# Else its weights would be saved with another tokenizer, and its scores compared with unlike ones.
+ADDITIONS = dict.fromkeys(("augment", "page", "span tuning"), True)
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,12 @@ class Learner(ABC):
         task_settings: The entries of that config that the task's `prepare` made.
         settled: The values that it has chosen for settings that leave it a choice.
         hyperparameters: Those of a run without a search.
+        without: The `ADDITIONS` that the work to be resumed was begun without.
     """
 
     takes: frozenset[str] = frozenset()
     command = "finetune"
+    without: frozenset[str] = frozenset()
 
     data: Splits
     labels: list[str]
@@ -104,8 +108,6 @@ class Learner(ABC):
         if unused := sorted(settings.given_to_the_learner().keys() - obeyed):
             flags = " and ".join(f"--{name.replace('_', '-')}" for name in unused)
             raise GeistmedError(f"The task {task.name} has no use for {flags}. Leave that out.")
-        if settings.min_span_score and not isinstance(task, SpanTask):
-            raise GeistmedError("--min-span-score is for the tasks spans and relations only.")
 
     def validation_mask(self, splitter: Splitter) -> np.ndarray:
         """Choose the training documents that are set aside where the user gives no `dev`."""
@@ -136,7 +138,8 @@ class Learner(ABC):
         """All that decides a run's result beside its hyperparameters. Resuming compares it."""
         roles = [role for role in ("train", "validation") if self.data[role].documents]
         fingerprints = {f"{role} data": self.data[role].fingerprint for role in roles}
-        return {"task": self.task.name, **self._recorded(), **fingerprints}
+        identity = ADDITIONS | {"task": self.task.name} | self._recorded() | fingerprints
+        return {name: value for name, value in identity.items() if name not in self.without}
 
     @abstractmethod
     def fit(self, run: Run) -> Trained:

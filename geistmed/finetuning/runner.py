@@ -1,8 +1,11 @@
 """The runner: it splits the data, has a learner fit, scores the result, and saves it."""
 
 import copy
+import gc
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
@@ -27,6 +30,23 @@ from geistmed.tasks.task import Task
 log = logging.getLogger(__name__)
 
 SET_BY_TRANSFORMERS = ("_name_or_path", "architectures", "dtype", "use_cache")  # no task's state
+
+
+@contextmanager
+def quick_collections() -> Iterator[None]:
+    """Keep all that exists already out of the two garbage collections that each run brings.
+
+    Walking the objects of torch and transformers takes longer than a short run.
+    """
+    if gc.get_freeze_count():  # the caller does so already
+        yield
+        return
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @dataclass(frozen=True)
@@ -54,9 +74,12 @@ class Outcome:
 class Runner:
     """The data, read and checked once, and the task's learner, for any number of runs."""
 
-    def __init__(self, settings: FinetuneSettings, task: Task) -> None:
+    def __init__(
+        self, settings: FinetuneSettings, task: Task, without: frozenset[str] = frozenset()
+    ) -> None:
         self.settings, self.task = settings, task
         self.learner: Learner = resolve_name(task.learner)(settings, task)
+        self.learner.without = without
         self.given = read_splits(settings, task)
         self.folds = []
         if settings.folds:

@@ -11,8 +11,8 @@ from geistmed import plugins
 from geistmed.claims import claiming
 from geistmed.errors import DivergedError, GeistmedError, count_of, require_extra
 from geistmed.finetuning.finetune import FinetuneResult, result_of
-from geistmed.finetuning.runner import Runner
-from geistmed.finetuning.series import Series, as_begun, claim_out, clear
+from geistmed.finetuning.runner import Runner, quick_collections
+from geistmed.finetuning.series import Series, clear, open_runner
 from geistmed.finetuning.settings import Hyperparameters, SearchSettings
 from geistmed.finetuning.store import Record
 from geistmed.processes import holding_signals, process_count
@@ -161,14 +161,14 @@ def search(settings: SearchSettings) -> SearchResult:
     if process_count() > 1:
         raise GeistmedError("A search runs in one process. Start it without torchrun.")
     require_sampler(settings)
-    out = claim_out(settings, several_runs=True)
-    runner = Runner(as_begun(settings, out), plugins.load("tasks", settings.task))
+    runner, out = open_runner(settings, plugins.load("tasks", settings.task), several_runs=True)
     space = search_space(settings, runner)
 
     kind = {"search": f"grid {settings.grid}" if settings.grid else "trials"}
     # The number of trials is not part of the identity, so a resumed search may be given more.
     series = Series(runner, out, {"command": "search", **kind, **asdict(space), "planned": None})
-    with holding_signals():  # the loop stops at one, and a finished run is saved in spite of one
+    # The loop stops at a signal, and a finished run is saved in spite of one.
+    with holding_signals(), quick_collections():
         trials = _run_trials(series, space, space.trial_count(settings))
         if not (best := series.best("trial")):
             clear(out)

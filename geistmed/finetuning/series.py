@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from geistmed.claims import claim_folder
 from geistmed.data.locations import input_paths
 from geistmed.errors import GeistmedError
-from geistmed.finetuning.learner import Trained
+from geistmed.finetuning.learner import ADDITIONS, Trained
 from geistmed.finetuning.runner import Outcome, Runner
 from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
 from geistmed.finetuning.store import OLD_TRIALS, Record, Store
@@ -22,7 +22,7 @@ from geistmed.hub.parts import check_whole
 from geistmed.outputs import remove_files, writing
 from geistmed.processes import process_rank
 from geistmed.tasks.scores import spread
-from geistmed.tasks.task import averages
+from geistmed.tasks.task import Task, averages
 from geistmed.training.checkpoints import (
     START_ANEW,
     began_without,
@@ -43,7 +43,7 @@ def _store(out: Path, resume: bool) -> Store:
     return Store(out / FOLDER / STATE, out / FOLDER, resume)
 
 
-def claim_out(settings: FinetuneSettings, several_runs: bool) -> Path:
+def _claim_out(settings: FinetuneSettings, several_runs: bool) -> Path:
     """Claim the output folder, and refuse one that holds other work than that to be resumed."""
     inputs = input_paths(settings.train, settings.dev, settings.test)
     folder = claim_folder(settings.out, True, inputs, settings.model or None)
@@ -63,15 +63,14 @@ def claim_out(settings: FinetuneSettings, several_runs: bool) -> Path:
     return folder
 
 
-def as_begun(settings: FinetuneSettings, out: Path) -> FinetuneSettings:
-    """Let work that was stored without the setting `augment` go on without augmentation."""
-    if not settings.resume:
-        return settings
-    identity, folders = _store(out, resume=True).identity, (out, *(out / FOLDER).glob("*"))
-    is_plain = any(began_without(folder, "augment") for folder in folders)
-    if is_plain or (identity and "augment" not in identity):
-        return replace(settings, augment=False)
-    return settings
+def open_runner(settings: FinetuneSettings, task: Task, several_runs: bool) -> tuple[Runner, Path]:
+    """Claim the output folder, and return it with a runner that trains as its work was begun."""
+    out, without = _claim_out(settings, several_runs), frozenset[str]()
+    if settings.resume:
+        folders = (out, *(out / FOLDER).glob("*"))
+        lacked = (name for name in ADDITIONS for folder in folders if began_without(folder, name))
+        without = _store(out, resume=True).without.union(lacked)
+    return Runner(settings, task, without), out
 
 
 def clear(out: Path) -> None:

@@ -1,7 +1,7 @@
 """The settings of `finetune`, `search` and `baseline`.
 
-To add one, give `FinetuneSettings` a field, and read it in the learner. The card then shows it,
-resuming checks it, a suite may set it, and a learner that does not take it refuses it.
+To add one, give `FinetuneSettings` a field, name it in a learner's `takes`, and read it there. The
+card then shows it, resuming checks it, a suite may set it, and every other learner refuses it.
 """
 
 from collections.abc import Callable

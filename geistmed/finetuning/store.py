@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from geistmed.errors import GeistmedError, check_format_version
-from geistmed.finetuning.learner import Run
+from geistmed.finetuning.learner import ADDITIONS, Run
 from geistmed.finetuning.settings import Hyperparameters
 from geistmed.outputs import staged_file
 from geistmed.processes import process_rank
@@ -32,14 +32,17 @@ class Store:
     Attributes:
         identity: All that decides the results, beside what the runs' names say.
         runs: The record of each finished run by its name, in the order in which they finished.
+        without: The learners' `ADDITIONS` that the stored work was begun without.
     """
 
     def __init__(self, file: Path, folder: Path, resume: bool) -> None:
         self.file, self.folder, self._resume = file, folder, resume
         self.identity: dict[str, Any] = {}
         self.runs: dict[str, Record] = {}
+        self.without = frozenset[str]()
         if resume and file.exists():
             self._read()
+            self.without = frozenset(ADDITIONS.keys() - self.identity.keys())
 
     def _read(self) -> None:
         try:
@@ -94,7 +97,7 @@ def _from_version_1(stored: dict[str, Any], database: Path) -> dict[str, Any]:
             records = {f"seed-{seed}": run for seed, run in cell["runs"].items()}
             records |= {"search": cell["searched"], "profile": cell["profile"]}
             runs |= {f"{key}/{name}": record for name, record in records.items() if record}
-        return {"identity": {}, "runs": runs}
+        return {"identity": {"augment": True}, "runs": runs}
     if database.exists():
         runs |= _trials_of_version_1(database)
     runs |= {name: {"scores": scores} for name, scores in stored.get("folds", {}).items()}

@@ -60,6 +60,8 @@ F1_NOISE = 0.01  # a few letters cannot rank thresholds whose F1 is closer than 
 # Words that join spans, and that a model therefore takes for their edges when it is unsure. The
 # list is fixed, so that no word of the training text gets into a model's config.
 JOINING = (":", ";", ",", "am", "an", "bei", "der", "des", "im", "in", "mit", "oder", "und", "von")
+# The config entries with which a model decodes by its outputs alone.
+UNTUNED = {"min_span_score": POSSIBLE, "label_attributes": {}, "unseen_span_edges": {}}
 
 Columns = dict[str, int]  # by kind
 

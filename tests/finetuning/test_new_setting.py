@@ -33,6 +33,7 @@ def frozen(monkeypatch):
         return network
 
     monkeypatch.setattr(LoopLearner, "start", start_frozen)
+    monkeypatch.setattr(LoopLearner, "takes", LoopLearner.takes | {"fixed_layers"})
     return seen
 
 
@@ -62,6 +63,13 @@ def test_a_learner_that_would_ignore_it_refuses_it(start, tmp_path):
     with pytest.raises(GeistmedError, match="coding has no use for `fixed_layers`"):
         train(fixed_layers=1)
     assert not {"fixed_layers", "augment"} & train(epochs=1, augment=False).settings.keys()
+
+
+def test_the_default_learner_refuses_it_too_until_it_takes_it(start, tmp_path):
+    data = toy.data(tmp_path, "classify", 8)
+    settings = Settings(start("bert"), "classify", out=tmp_path / "out", **data, fixed_layers=1)
+    with pytest.raises(GeistmedError, match="classify has no use for `fixed_layers`"):
+        geistmed.finetune(settings)
 
 
 def test_a_suite_may_set_it_and_a_change_repeats_the_runs(start, tmp_path, monkeypatch, frozen):

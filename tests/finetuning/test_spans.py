@@ -118,7 +118,7 @@ def test_a_model_stores_the_least_score_of_its_spans(start, data, tmp_path):
     strict = spans("strict", validate=False, min_span_score=limit)
     assert usual != strict == [span for span in usual if span.score >= limit]
     assert toy.last_step(tmp_path / "strict")["settings"]["min_span_score"] == limit
-    with pytest.raises(geistmed.GeistmedError, match="spans and relations only"):
+    with pytest.raises(geistmed.GeistmedError, match="ner has no use for `min_span_score`"):
         toy.train("/no/model", "ner", tmp_path, train=data, min_span_score=0.5)
 
 

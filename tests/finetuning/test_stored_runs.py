@@ -5,10 +5,13 @@ import shutil
 from pathlib import Path
 
 import pytest
+import transformers
 
 import geistmed
 from geistmed import BenchmarkSettings, FinetuneSettings, GeistmedError, SearchSettings
+from geistmed.finetuning import series
 from geistmed.finetuning.runner import Runner
+from tests.finetuning import toy
 
 STORED = Path(__file__).parents[1] / "stored"
 DATA = {"model": "longformer", "task": "classify", "train": "data.jsonl", "dev": "data.jsonl"}
@@ -37,6 +40,30 @@ def test_folds_and_seeds_are_not_repeated(version, fits):
     assert result.folds["auroc"]["values"] == expected(out)["folds"]
     assert result.metrics["seeds"]["auroc"]["values"][0] == expected(out)["first_seed"]
     assert not (out / "unfinished-runs").exists()
+
+
+@pytest.mark.parametrize("seeds", [1, 2])
+def test_a_tagger_that_was_begun_blind_to_the_page_is_saved_so(start, monkeypatch, seeds):
+    def train(**more):
+        return toy.train(start("bert"), "spans", Path(), seeds=seeds, **more)
+
+    def sees_lines(folder):
+        tokenize = transformers.AutoTokenizer.from_pretrained(folder).tokenize
+        return tokenize("Die\nKnie") != tokenize("Die Knie")
+
+    monkeypatch.setattr(toy, "row", lambda _, *more, row=toy.row: row("ner", *more))
+    with monkeypatch.context() as patch:
+        patch.setattr(Runner, "save", lambda *_: 1 / 0)
+        with monkeypatch.context() as earlier, pytest.raises(ZeroDivisionError):  # noqa: PT012
+            without = frozenset({"page", "span tuning"})
+            earlier.setattr(series, "Runner", lambda *given: Runner(*given[:2], without))
+            train()
+        with pytest.raises(ZeroDivisionError):  # what it lacks must outlast a second stop
+            train(resume=True)
+    out = train(resume=True).out
+    assert not sees_lines(out)
+    assert "tuned_span_score" not in (out / "config.json").read_text()
+    assert sees_lines(train(overwrite=True).out)
 
 
 def test_trials_are_not_repeated(fits):
@@ -69,6 +96,7 @@ def test_a_benchmark_resumes_without_a_run(folder, fits):
     for cell, old in zip(geistmed.benchmark(settings).results, expected("benchmark"), strict=True):
         assert [getattr(cell, key) for key in old] == list(map(pytest.approx, old.values()))
     assert not fits
+    assert "page" not in json.loads((out / "benchmark-state.json").read_text())["identity"]
 
     (out / "benchmark-state.json").write_text('{"format_version": 3}')
     with pytest.raises(GeistmedError, match="newer geistmed"):

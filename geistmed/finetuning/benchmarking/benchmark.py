@@ -22,6 +22,8 @@ from geistmed.finetuning.benchmarking.scoring import Scorer
 from geistmed.finetuning.benchmarking.settings import BenchmarkSettings
 from geistmed.finetuning.benchmarking.suite import SuiteTask, load_suite
 from geistmed.finetuning.benchmarking.table import short_names, write_tables
+from geistmed.finetuning.learner import ADDITIONS
+from geistmed.finetuning.runner import quick_collections
 from geistmed.finetuning.store import Record, Store
 from geistmed.hub.locate import locate
 from geistmed.hub.replacing import record_benchmark
@@ -88,8 +90,10 @@ def benchmark(settings: BenchmarkSettings) -> BenchmarkResult:
 
     if not settings.dry_run:
         _tidy(store, cells, settings.resume)
+        store.insist_on(dict.fromkeys(ADDITIONS.keys() - store.without, True))
         store.write()
-        _run(cells)
+        with quick_collections():
+            _run(cells)
     table = [[cell.result(column[0]) for cell in column] for column in columns]
     if not settings.dry_run:
         write_tables(out, table, [task.columns for task in tasks])

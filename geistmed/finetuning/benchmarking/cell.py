@@ -129,7 +129,7 @@ class Cell:
 
     def check(self) -> None:
         """Load the model and tokenize the data, as the runs will, and time the model."""
-        runner = Runner(self.settings, self.scorer.task)
+        runner = Runner(self.settings, self.scorer.task, self.store.without)
         epochs = runner.learner.hyperparameters.epochs
         if isinstance(self.settings, SearchSettings):
             if self.needs_search:
@@ -150,7 +150,9 @@ class Cell:
 
     def train(self, seed: int) -> Record:
         """Fine-tune with one seed, from its last checkpoint if there is one, and score that."""
-        runner = self.runner = self.runner or Runner(self.settings, self.scorer.task)
+        runner = self.runner = self.runner or Runner(
+            self.settings, self.scorer.task, self.store.without
+        )
         chosen = replace(runner.learner.hyperparameters, **self.stored(SEARCH), seed=seed)
         metric = runner.task.metric
         if isinstance(self.settings, SearchSettings):

@@ -33,6 +33,7 @@ from geistmed.hub.saving import save_model
 from geistmed.hub.tokenizer import load_tokenizer, warn_if_umlauts_are_lost
 from geistmed.inference.torch_backend import Computed, compute_together, tune_and_decode
 from geistmed.tasks.encoding import DocumentEncoder
+from geistmed.tasks.spans import UNTUNED, SpanTask
 from geistmed.tasks.task import Task
 from geistmed.training.checkpoints import weights_fingerprint
 from geistmed.training.hardware import Hardware
@@ -166,6 +167,8 @@ class EncoderLearner(Learner):
     takes = frozenset({"max_length", "truncate", "layers"})
 
     def __init__(self, settings: FinetuneSettings, task: Task) -> None:
+        if isinstance(task, SpanTask):
+            self.takes |= {"min_span_score"}
         super().__init__(settings, task)
         if launched_with_fsdp():
             raise GeistmedError(
@@ -181,14 +184,16 @@ class EncoderLearner(Learner):
         self.history = History.inherit(located.folder, located.hub_id, located.revision)
         self.tokenizer = load_tokenizer(located)
         warn_if_umlauts_are_lost(self.tokenizer, located.name)
-        if self.task.field == "entities":
+        if self.task.field == "entities" and "page" not in self.without:
             show_the_page(self.tokenizer.backend_tokenizer)
 
         self.head = self.make_head()
-        self.config, self.task_settings = self.head.config, self.head.task_settings
+        is_untuned = isinstance(self.task, SpanTask) and "span tuning" in self.without
+        decoding = dict(UNTUNED) if is_untuned else {}
         if settings.min_span_score:
-            self.config.min_span_score = settings.min_span_score
-            self.task_settings |= {"min_span_score": settings.min_span_score}
+            decoding["min_span_score"] = settings.min_span_score
+        self.config, self.task_settings = self.head.config, self.head.task_settings | decoding
+        self.config.update(decoding)
         set_seed(settings.seed)
         network = self.head.load()
         check_vocabulary(network, self.tokenizer)

@@ -26,7 +26,7 @@ from geistmed.finetuning.learners.rows import (
     Row,
     swap_share,
 )
-from geistmed.finetuning.settings import FinetuneSettings, Hyperparameters
+from geistmed.finetuning.settings import Hyperparameters
 from geistmed.inference.torch_backend import compute_together, tune_and_decode, window_inputs
 from geistmed.modeling.configuration import LongConfig
 from geistmed.tasks.encoding import DocumentEncoder, Encoded
@@ -152,19 +152,19 @@ BERT_TOKENS = 512  # a model that reads more was chosen for long documents
 class LoopLearner(EncoderLearner):
     """The learner that fine-tunes the whole network or LoRA adapters, and keeps the best epoch."""
 
+    takes = (
+        EncoderLearner.takes
+        | {"lr", "batch_size", "epochs", "warmup", "lora", "augment", "vary"}
+        | {"micro_batch_size", "save_every", "report_to"}
+    )
     rows: FixedRows
-
-    def __init__(self, settings: FinetuneSettings, task: Task) -> None:
-        self.takes = frozenset(settings.for_the_learner())  # all of them
-        super().__init__(settings, task)
 
     def prepare(self, data: Splits, labels: list[str]) -> None:
         settings, documents = self.settings, data["train"].documents
         share = swap_share(documents) if self.task.swaps_mentions else 0.0
         # Truncation promises that the rest of a text stays unread, so it cuts no passages.
-        self.augments = bool(
-            settings.vary or (share and settings.augment and not settings.truncate)
-        )
+        may_swap = settings.augment and not settings.truncate and "augment" not in self.without
+        self.augments = bool(settings.vary or (share and may_swap))
         super().prepare(data, labels)
         self.settled["augment"] = self.augments
         arguments = (self.task, self.encoder, self.encoded["train"], self.config.label2id)
