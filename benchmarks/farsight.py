@@ -12,7 +12,7 @@ from torch import Tensor
 
 from benchmarks.measure import all_times, describe_machine, describe_ratio, working_memory
 from geistmed.conversions.sources import bert_settings
-from geistmed.modeling.overlap import Windows
+from geistmed.modeling.overlap import Slots, Windows
 
 
 def step(model: torch.nn.Module, batches: Sequence[Tensor], train: bool) -> None:
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     long_model = transformers.AutoModel.from_config(copy.deepcopy(config))
 
     ids = torch.randint(config.vocab_size // 2, config.vocab_size, (length,))
-    windows = Windows(length, size, config.window_overlap, (1, 1), ids.device)
+    windows = Slots([Windows(length, size, config.window_overlap, (1, 1))], ids.device)
     # The last window is shorter, and gets a batch of its own so that it needs no padding.
     *full_windows, last = ids[windows.token].split(windows.sizes)
     heads = sum(map(len, config.far_heads))

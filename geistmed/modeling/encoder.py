@@ -12,8 +12,7 @@ from transformers.utils import can_return_tuple
 from .attention import Plan, SelfAttention, keep_in_graph
 from .configuration import LongConfig
 from .layers import Dense, Embeddings, LayerStack, StartsAtZero
-from .layouts import FullAttention
-from .packing import Packing
+from .layouts import FullAttention, Packing
 
 
 @dataclass
@@ -34,7 +33,6 @@ class LongPreTrainedModel(PreTrainedModel):
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = True
     _supports_sdpa = True
-    _supports_flex_attn = True
     _no_split_modules = ["EncoderLayer"]  # noqa: RUF012
 
     @torch.no_grad()

@@ -1,11 +1,10 @@
 """Farsight: the source model's overlapping windows, and a few attention heads that see past them.
 
-`overlap` lays out the windows, and explains slots and homes. The far heads' attention has three
-implementations with the same results: `tiles` for a CPU, `far` for any device, and `flex`.
+`overlap` lays out the windows, and explains slots and homes. The far heads' attention has two
+implementations with the same results: `FarAttention` there for any device, and `tiles` for a CPU.
 """
 
 import math
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -14,8 +13,6 @@ from torch import Tensor, nn
 from .attention import Plan, SelfAttention
 from .configuration import LongConfig
 from .encoder import LongModel, LongPreTrainedModel
-from .far import FarAttention
-from .flex import FlexFar, uses_flex
 from .heads import (
     LongForMaskedLM,
     LongForMultipleChoice,
@@ -24,9 +21,8 @@ from .heads import (
     LongForTokenClassification,
 )
 from .layers import OwnRate, StartsAtZero
-from .layouts import FullAttention
-from .overlap import Windows, repeated_ends
-from .packing import Packing
+from .layouts import FullAttention, Packing
+from .overlap import FarAttention, Slots, Windows, repeated_ends
 from .tiles import Tiles, can_tile
 
 
@@ -84,9 +80,9 @@ class FarBias(nn.Module, StartsAtZero, OwnRate):
         super().__init__()
         self.weight = nn.Parameter(biases)
 
-    def forward(self, discount: float = 0.0) -> Tensor:
+    def forward(self) -> Tensor:
         """Return the biases, (far heads,), in at least single precision."""
-        return self.weight.to(torch.promote_types(self.weight.dtype, torch.float32)) - discount
+        return self.weight.to(torch.promote_types(self.weight.dtype, torch.float32))
 
 
 class FarsightPlan:
@@ -105,38 +101,31 @@ class FarsightPlan:
     ) -> None:
         device, size = is_separator.device, config.attention_window
         short_tokens = sum(packing.short)
-        documents = []
-        for marks in is_separator[short_tokens:].split(packing.long):
-            ends = repeated_ends(len(marks), marks.nonzero()[:, 0].tolist(), size)
-            documents.append(Windows(len(marks), size, config.window_overlap, ends, device))
-        window_sizes = [size for windows in documents for size in windows.sizes]
-        self.local = FullAttention(window_sizes, device, dtype)
-        self.slot_counts = [len(windows.token) for windows in documents]
+        separators: list[list[int]] = [[] for _ in packing.long]
+        where = torch.stack([packing.document - len(packing.short), packing.position], 1)
+        for document, position in where[short_tokens:][is_separator[short_tokens:]].tolist():
+            separators[document].append(position)
+        documents = [
+            Windows(length, size, config.window_overlap, repeated_ends(length, places, size))
+            for length, places in zip(packing.long, separators, strict=True)
+        ]
+        slots = Slots(documents, device)
+        self.local = FullAttention(slots.sizes, device, dtype)
         self.window_counts = [len(windows.sizes) for windows in documents]
-        self.discounts = [config.far_discount(length) for length in packing.long]
 
-        def join(indices: list[Tensor], sizes: list[int]) -> Tensor:
-            """Join the long documents' indices into things of these sizes, after the short ones."""
-            starts = accumulate(sizes, initial=short_tokens)
-            shifted = (index + start for index, start in zip(indices, starts, strict=False))
-            return torch.cat([torch.arange(short_tokens, device=device), *shifted])
-
-        self.token = join([windows.token for windows in documents], packing.long)
+        short = torch.arange(short_tokens, device=device)
+        self.token = torch.cat([short, slots.token + short_tokens])
         self.position = torch.cat([packing.position[:short_tokens], self.local.position])
-        self.home = join([windows.home for windows in documents], self.slot_counts)
-        self.long_home = self.home[short_tokens:] - short_tokens
+        self.home, self.long_home = torch.cat([short, slots.home + short_tokens]), slots.home
         self.first_slots = (self.local.position == 0).nonzero()[:, 0] + short_tokens
         self.far_heads = [torch.tensor(heads, device=device) for heads in config.far_heads]
 
-        self.tiles: Tiles | None = None
-        self.far: list[FarAttention | FlexFar] = []
-        if can_tile(config, device) and not uses_flex(config):
-            self.tiles = Tiles(documents, self.discounts, self.long_home)
-        elif any(config.far_heads):
-            self.far = [
-                FlexFar(windows) if uses_flex(config) else FarAttention(windows, dtype)
-                for windows in documents
-            ]
+        discounts = [config.far_discount(length) for length in packing.long]
+        self.far: Tiles | FarAttention | None = None
+        if can_tile(config, device):
+            self.far = Tiles(slots, discounts)
+        elif most_heads := max(map(len, config.far_heads)):
+            self.far = FarAttention(slots, discounts, most_heads, dtype)
 
 
 class FarsightAttention(SelfAttention):
@@ -152,23 +141,19 @@ class FarsightAttention(SelfAttention):
         self, hidden: Tensor, query: Tensor, key: Tensor, value: Tensor, plan: FarsightPlan
     ) -> Tensor:
         far_heads = plan.far_heads[self.index]
-        if plan.tiles is not None:
-            bias = None if self.far_bias is None else self.far_bias()
-            return plan.tiles.attend(query, key, value, far_heads, bias)
+        bias = None if self.far_bias is None else self.far_bias()
+        if isinstance(plan.far, Tiles):
+            return plan.far.attend(query, key, value, far_heads, bias)
         context = plan.local.attend(query, key, value, self.dropout)
-        if self.far_bias is None:
+        if plan.far is None or bias is None:
             return context
-        by_document = (
-            part.index_select(1, far_heads).split(plan.slot_counts)
-            for part in (query, key, value, context)
+        query, key, value, local = (
+            part.index_select(1, far_heads) for part in (query, key, value, context)
         )
-        far_contexts = [
-            far.attend(*inputs, self.far_bias(discount))
-            for far, discount, *inputs in zip(plan.far, plan.discounts, *by_document, strict=True)
-        ]
+        far_context = plan.far.attend(query, key, value, local, bias)
         # Only the backward pass needs the windows' result as it was.
         put = context.index_put if context.requires_grad else context.index_put_
-        return put((plan.long_home[:, None], far_heads), torch.cat(far_contexts).to(context.dtype))
+        return put((plan.long_home[:, None], far_heads), far_context.to(context.dtype))
 
 
 class GeistmedFarsightFamily(LongPreTrainedModel):
@@ -199,7 +184,7 @@ class GeistmedFarsightModel(GeistmedFarsightFamily, LongModel):
     ) -> tuple[list[Tensor], Tensor]:
         if (slots := plan.long) is None:
             return super()._encode(tokens, packing, plan, keep_all)
-        words, token_type, position = (part[slots.token] for part in tokens)
+        words, token_type, position = (part.index_select(0, slots.token) for part in tokens)
         position = position - packing.position[slots.token] + slots.position
         states = self.encoder(self.embeddings(words, token_type, position), plan, keep_all)
         # Every window's first token sums up that window, as the source has learned.

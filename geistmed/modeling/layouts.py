@@ -1,4 +1,4 @@
-"""Documents of different lengths, laid out as the rectangles that fused attention needs.
+"""Where a batch's tokens lie: packed end to end, and in the rectangles that fused attention needs.
 
 A layout is built once for a batch and shared by all layers. Whatever the batch holds, using one
 takes a fixed number of kernel calls.
@@ -12,12 +12,59 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
-from .packing import number_tokens
-
 # Documents share a row only up to this width, since that needs a (width, width) mask.
 MAX_SHARED_WIDTH = 512
 # The memory-efficient kernel copies a mask, in every layer, unless its rows start at such steps.
 ALIGNMENT = 16
+
+
+def number_tokens(lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each token's document and its position in it, for documents laid end to end."""
+    document = torch.repeat_interleave(lengths)
+    start = lengths.cumsum(0) - lengths
+    return document, torch.arange(len(document), device=lengths.device) - start[document]
+
+
+class Packing:
+    """Where the real tokens of a batch are. Short documents come first, then the long ones.
+
+    Building it waits for the device, so that the layers never have to.
+    """
+
+    def __init__(self, real: Tensor, full_attention_limit: int) -> None:
+        self.shape = real.shape  # (batch, width)
+        lengths = real.sum(1)
+        rows = torch.argsort((lengths > full_attention_limit).int(), stable=True)
+        row, column = real[rows].nonzero(as_tuple=True)
+        self.index = rows[row] * real.shape[1] + column  # (tokens,) into the flattened batch
+        # Rows of padding alone are among the short ones, and are no documents.
+        in_order = lengths[rows]
+        self.document, self.position = number_tokens(in_order[in_order > 0])  # (tokens,)
+        self.first = (self.position == 0).nonzero()[:, 0]  # (documents,) into the tokens
+        self.has_no_padding = len(self.index) == real.numel()
+
+        sizes: list[int] = lengths.tolist()
+        self.longest = max(sizes)
+        # The lengths of the short documents, and of the long ones.
+        self.short = [size for size in sizes if 0 < size <= full_attention_limit]
+        self.long = [size for size in sizes if size > full_attention_limit]
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """Turn (batch or 1, width, ...) into (tokens, ...)."""
+        flat = padded.expand(*self.shape, *padded.shape[2:]).flatten(0, 1)
+        return flat if self.has_no_padding else flat.index_select(0, self.index)
+
+    def unpack(self, packed: Tensor, fill: float = 0.0) -> Tensor:
+        """Turn (tokens, ...) into (batch, width, ...), with `fill` at the padding."""
+        if not self.has_no_padding:
+            padded = packed.new_full((self.shape.numel(), *packed.shape[1:]), fill)
+            packed = padded.index_copy_(0, self.index, packed)
+        return packed.unflatten(0, self.shape)
+
+    def by_row(self, documents: Tensor) -> Tensor:
+        """Turn (documents, hidden) into (batch, hidden). A row of padding alone gets zeros."""
+        rows = self.index[self.first] // self.shape[1]
+        return documents.new_zeros(self.shape[0], documents.shape[1]).index_copy(0, rows, documents)
 
 
 def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
@@ -79,6 +126,19 @@ class Grid:
         slots = rows.flatten(0, 1)
         return slots if self.is_full else slots.index_select(0, self.slot)
 
+    def by_head(self, tokens: Tensor) -> Tensor:
+        """Turn (tokens, heads, dim) into (rows, heads, width, dim), as attention takes it."""
+        return self.spread(tokens).transpose(1, 2)
+
+
+class Rows(Grid):
+    """Documents in a row each. `mask` hides the rows' empty ends as keys, if there are any."""
+
+    def __init__(self, lengths: Sequence[int], device: torch.device, dtype: torch.dtype) -> None:
+        width = max(lengths)
+        super().__init__(lengths, range(0, len(lengths) * width, width), width, device)
+        self.mask = None if self.is_full else additive_mask(self.real[:, None, None], dtype)
+
 
 class FullAttention(Grid):
     """Attention in which a token sees its whole document. Small documents share a row."""
@@ -103,8 +163,7 @@ class FullAttention(Grid):
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0) -> Tensor:
         """Return the attention's result. Inputs and result are (tokens, heads, dim)."""
-        query, key, value = (self.spread(part).transpose(1, 2) for part in (query, key, value))
-        context = fused_attention(query, key, value, self.mask, dropout)
+        context = fused_attention(*map(self.by_head, (query, key, value)), self.mask, dropout)
         return self.collect(context.transpose(1, 2))
 
 
@@ -120,36 +179,5 @@ class Blocks(Grid):
             next_slot += length + gap
             next_slot += -next_slot % width
         super().__init__(lengths, starts, width, device)
-        self.documents = len(lengths)
         # (blocks,) A block that is all gap counts to the document before it.
         self.block_document = self.owner[:, 0].cummax(0).values
-
-    def summarize(
-        self, query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0
-    ) -> tuple[Tensor, Tensor]:
-        """Let a few queries for each document attend to all of it, in one softmax across blocks.
-
-        Args:
-            query: (documents, heads, queries, dim), already scaled.
-            key, value: (blocks, heads, block, dim).
-
-        Returns:
-            The context, shaped like `query`, and the weights' sum, which dropout moves from 1.
-        """
-        scores = (query[self.block_document] @ key.mT).float()  # (blocks, heads, queries, block)
-        scores = scores.masked_fill(~self.real[:, None, None, :], -torch.inf)
-        block_peak = scores.detach().amax(-1, keepdim=True)
-        peak = block_peak.new_full((self.documents, *block_peak.shape[1:]), -torch.inf)
-        index = self.block_document[:, None, None, None].expand_as(block_peak)
-        peak = peak.scatter_reduce(0, index, block_peak, "amax")
-
-        weights = (scores - peak[self.block_document]).exp()
-        total = self._sum_blocks(weights.sum(-1, keepdim=True))
-        weights = torch.nn.functional.dropout(weights, dropout)
-        context = self._sum_blocks((weights.to(value.dtype) @ value).float()) / total
-        mass = self._sum_blocks(weights.sum(-1, keepdim=True)) / total
-        return context.to(value.dtype), mass.to(value.dtype)
-
-    def _sum_blocks(self, blocks: Tensor) -> Tensor:
-        totals = blocks.new_zeros((self.documents, *blocks.shape[1:]))
-        return totals.index_add(0, self.block_document, blocks)

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .attention import SelfAttention
 from .configuration import LongConfig
 from .encoder import LongModel, LongPreTrainedModel
-from .flex import FlexWindow, uses_flex
 from .heads import (
     LongForMaskedLM,
     LongForMultipleChoice,
@@ -19,7 +19,7 @@ from .heads import (
     LongForTokenClassification,
 )
 from .layers import StartsAtZero
-from .layouts import Blocks
+from .layouts import Blocks, Rows, fused_attention
 from .window import GlobalTokens, WindowAttention, block_width
 
 
@@ -45,9 +45,9 @@ class GlobalProjection(nn.Linear, StartsAtZero):
 class LongformerPlan:
     """The layout of a batch's long documents, with one attention for each window size."""
 
-    blocks: Blocks
+    documents: Rows
     global_tokens: GlobalTokens
-    windows: dict[int, WindowAttention | FlexWindow]
+    windows: dict[int, WindowAttention]
 
 
 class LongformerAttention(SelfAttention):
@@ -66,43 +66,30 @@ class LongformerAttention(SelfAttention):
         sizes = set(config.layer_windows)
         blocks = Blocks(lengths, block_width(min(sizes)), is_global.device)
         global_tokens = GlobalTokens(blocks, is_global)
-        windows = {
-            size: FlexWindow(blocks, size, is_global)
-            if uses_flex(config)
-            else WindowAttention(blocks, size, dtype, global_tokens)
-            for size in sizes
-        }
-        return LongformerPlan(blocks, global_tokens, windows)
+        windows = {size: WindowAttention(blocks, size, dtype, global_tokens) for size in sizes}
+        return LongformerPlan(Rows(lengths, is_global.device, dtype), global_tokens, windows)
 
     def attend_long(
         self, hidden: Tensor, query: Tensor, key: Tensor, value: Tensor, plan: LongformerPlan
     ) -> Tensor:
         context = plan.windows[self.window].attend(query, key, value, self.dropout)
-        blocks, global_tokens = plan.blocks, plan.global_tokens
+        documents, global_tokens = plan.documents, plan.global_tokens
         if global_tokens.count == 0:
             return context
 
-        global_hidden = hidden[global_tokens.table]  # (documents, globals, hidden)
-        global_query = self.split_heads(
-            self.query(global_hidden) + self.query_global(global_hidden)
-        )
-        global_query = (
-            global_query.transpose(1, 2) * self.dim**-0.5
-        )  # (documents, heads, globals, dim)
+        own_query = self.split_heads(self.query_global(global_tokens.pick(hidden)))
+        # (documents, heads, globals, dim), like the global context
+        global_query = (global_tokens.pick(query) + own_query).transpose(1, 2)
         if self._can_fold(global_tokens.count):
-            global_context = self._attend_folded(global_query, hidden, blocks)
+            global_context = self._attend_folded(global_query, hidden, documents)
         else:
-            key = blocks.spread(key + self.split_heads(self.key_global(hidden)))
-            value = blocks.spread(value + self.split_heads(self.value_global(hidden)))
-            global_context, _ = blocks.summarize(
-                global_query, key.transpose(1, 2), value.transpose(1, 2), self.dropout
-            )
-        global_context = global_context.transpose(1, 2).flatten(0, 1)[
-            global_tokens.slot
-        ]  # (all globals, heads, dim)
+            key = documents.by_head(key + self.split_heads(self.key_global(hidden)))
+            value = documents.by_head(value + self.split_heads(self.value_global(hidden)))
+            global_context = fused_attention(global_query, key, value, documents.mask, self.dropout)
+        by_slot = global_context.transpose(1, 2).flatten(0, 1).to(context.dtype)
         # Only the backward pass needs the window's result as it was.
         put = context.index_put if context.requires_grad else context.index_put_
-        return put((global_tokens.token,), global_context.to(context.dtype))
+        return put((global_tokens.token,), by_slot.index_select(0, global_tokens.slot))
 
     def _can_fold(self, count: int) -> bool:
         """Return whether folding pays and is right: a LoRA or int8 layer must be called."""
@@ -110,7 +97,7 @@ class LongformerAttention(SelfAttention):
         are_plain = all(type(layer) in (nn.Linear, GlobalProjection) for layer in projections)
         return are_plain and 2 * count <= self.dim
 
-    def _attend_folded(self, global_query: Tensor, hidden: Tensor, blocks: Blocks) -> Tensor:
+    def _attend_folded(self, global_query: Tensor, hidden: Tensor, documents: Rows) -> Tensor:
         """Apply the key and value matrices to the few global tokens, not to every token.
 
         The key bias moves all of a query's scores alike, so the softmax does not see it.
@@ -120,11 +107,15 @@ class LongformerAttention(SelfAttention):
         value_weight = (self.value.weight + self.value_global.weight).unflatten(0, by_head)
         value_bias = (self.value.bias + self.value_global.bias).view(self.heads, 1, self.dim)
 
-        folded = torch.einsum("nhgd,hde->nhge", global_query, key_weight)
-        tokens = blocks.spread(hidden)[:, None]  # (blocks, 1, block, hidden), for all heads
-        mixed, mass = blocks.summarize(folded.flatten(1, 2)[:, None], tokens, tokens, self.dropout)
-        global_context = torch.einsum("nhge,hde->nhgd", mixed.view_as(folded), value_weight)
-        return global_context + mass.view(*global_query.shape[:3], 1) * value_bias
+        folded = torch.einsum("nhgd,hde->nhge", global_query * self.dim**-0.5, key_weight)
+        tokens = documents.spread(hidden.to(folded.dtype))  # (documents, longest, hidden)
+        scores = folded.flatten(1, 2) @ tokens.mT  # (documents, heads * globals, longest)
+        if documents.mask is not None:
+            scores = scores + documents.mask[:, 0]
+        weights = functional.dropout(scores.softmax(-1), self.dropout)
+        mixed = (weights @ tokens).view_as(folded)
+        mass = weights.sum(-1).view(*folded.shape[:3], 1)  # which dropout moves from 1
+        return torch.einsum("nhge,hde->nhgd", mixed, value_weight) + mass * value_bias
 
 
 class GeistmedLongformerFamily(LongPreTrainedModel):

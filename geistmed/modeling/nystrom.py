@@ -1,11 +1,13 @@
 """The Nyström approximation of attention, and its value convolution, on packed documents."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from .layers import StartsAtZero
-from .layouts import Blocks, additive_mask, fused_attention
+from .layouts import Blocks, Rows, additive_mask, fused_attention
 
 INVERSE_ITERATIONS = 6
 
@@ -13,12 +15,14 @@ INVERSE_ITERATIONS = 6
 def pseudo_inverse(matrix: Tensor, per_head: bool) -> Tensor:
     """Invert (documents, heads, landmarks, landmarks) by the iteration of Razavi et al. (2014)."""
     scale = matrix.sum(-2, keepdim=True).amax(-1 if per_head else (-3, -1), keepdim=True)
-    inverse = matrix.mT / scale
-    eye = torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+    flat, inverse = matrix.flatten(0, 1), (matrix.mT / scale).flatten(0, 1)
     for _ in range(INVERSE_ITERATIONS):
-        product = matrix @ inverse
-        inverse = inverse @ (13 * eye - product @ (15 * eye - product @ (7 * eye - product))) / 4
-    return inverse
+        # Z (13 - P (15 - P (7 - P))) / 4 with P = A Z, in one kernel call for each bracket.
+        product = torch.bmm(flat, inverse)
+        inner = torch.baddbmm(product, product, product, beta=7, alpha=-1)
+        outer = torch.baddbmm(product, product, inner, beta=15, alpha=-1)
+        inverse = torch.baddbmm(inverse, inverse, outer, beta=13 / 4, alpha=-1 / 4)
+    return inverse.view_as(matrix)
 
 
 class NystromAttention:
@@ -27,37 +31,42 @@ class NystromAttention:
     A document with fewer tokens than landmarks has one landmark for each token.
     """
 
-    def __init__(self, blocks: Blocks, landmarks: int, per_head: bool, dtype: torch.dtype) -> None:
-        self.blocks, self.landmarks, self.per_head = blocks, landmarks, per_head
-        used = blocks.lengths.clamp(max=landmarks)[blocks.document]
-        segment = blocks.position * used // blocks.lengths[blocks.document]
-        self.segment = blocks.document * landmarks + segment  # (tokens,)
-        sizes = torch.bincount(self.segment, minlength=blocks.documents * landmarks)
+    def __init__(
+        self,
+        lengths: Sequence[int],
+        landmarks: int,
+        per_head: bool,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        self.rows = rows = Rows(lengths, device, dtype)
+        self.landmarks, self.per_head = landmarks, per_head
+        length = rows.lengths[rows.document]  # (tokens,)
+        segment = rows.position * length.clamp(max=landmarks) // length
+        self.segment = rows.document * landmarks + segment  # (tokens,)
+        sizes = torch.bincount(self.segment, minlength=len(lengths) * landmarks)
         self.sizes = sizes.clamp(min=1)[:, None, None]
         self.real = (sizes > 0).view(-1, 1, 1, landmarks)  # (documents, 1, 1, landmarks)
-        self.mask = additive_mask(self.real[blocks.block_document], dtype)
+        self.mask = additive_mask(self.real, dtype) if min(lengths) < landmarks else None
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Return the attention's result. Inputs and result are (tokens, heads, dim)."""
-        blocks = self.blocks
-        query_means = self._means(query) * query.shape[-1] ** -0.5
-        key_means = self._means(key)  # (documents, heads, landmarks, dim)
-        query, key, value = (blocks.spread(part).transpose(1, 2) for part in (query, key, value))
-        summary, _ = blocks.summarize(query_means.to(key.dtype), key, value)
+        rows, dtype = self.rows, query.dtype
+        query_means, key_means = self._means(query), self._means(key)
+        query, key, value = map(rows.by_head, (query, key, value))
+        summary = fused_attention(query_means.to(dtype), key, value, rows.mask)
 
         # The iteration amplifies rounding errors, so it never runs in half precision.
         with torch.autocast(query.device.type, enabled=False):
-            scores = (query_means @ key_means.mT).masked_fill(~self.real, -torch.inf)
-            inverse = pseudo_inverse(scores.softmax(-1) * self.real.mT, self.per_head)
-            mixed = inverse @ summary.to(inverse.dtype)
+            scores = query_means @ key_means.mT * query.shape[-1] ** -0.5
+            among_landmarks = scores.where(self.real, -torch.inf).softmax(-1) * self.real.mT
+            mixed = pseudo_inverse(among_landmarks, self.per_head) @ summary.to(scores.dtype)
 
-        key_means, mixed = (
-            part.to(query.dtype)[blocks.block_document] for part in (key_means, mixed)
-        )
-        context = fused_attention(query, key_means, mixed, self.mask)
-        return blocks.collect(context.transpose(1, 2))
+        context = fused_attention(query, key_means.to(dtype), mixed.to(dtype), self.mask)
+        return rows.collect(context.transpose(1, 2))
 
     def _means(self, tokens: Tensor) -> Tensor:
+        """Turn (tokens, heads, dim) into (documents, heads, landmarks, dim)."""
         tokens = tokens.to(torch.promote_types(tokens.dtype, torch.float32))
         sums = tokens.new_zeros((len(self.sizes), *tokens.shape[1:]))
         means = sums.index_add(0, self.segment, tokens) / self.sizes

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from .attention import SelfAttention
 from .configuration import LongConfig
 from .encoder import LongModel, LongPreTrainedModel
-from .flex import FlexWindow, uses_flex
 from .heads import (
     LongForMaskedLM,
     LongForMultipleChoice,
@@ -65,7 +64,7 @@ class NystromformerPlan:
 
     blocks: Blocks
     whole_document: NystromAttention | FullAttention
-    windows: dict[int, WindowAttention | FlexWindow]
+    windows: dict[int, WindowAttention]
 
 
 class NystromformerAttention(SelfAttention):
@@ -88,17 +87,13 @@ class NystromformerAttention(SelfAttention):
         sizes, device = set(config.layer_windows), is_global.device
         gap = (config.conv_kernel_size or 0) // 2
         blocks = Blocks(lengths, block_width(min(sizes)), device, gap)
+        landmarks, per_head = config.num_landmarks, config.scale_inverse_per_head
         whole_document = (
-            NystromAttention(blocks, config.num_landmarks, config.scale_inverse_per_head, dtype)
-            if config.num_landmarks
+            NystromAttention(lengths, landmarks, per_head, device, dtype)
+            if landmarks
             else FullAttention(lengths, device, dtype)
         )
-        windows = {
-            size: FlexWindow(blocks, size)
-            if uses_flex(config)
-            else WindowAttention(blocks, size, dtype)
-            for size in sizes - {0}
-        }
+        windows = {size: WindowAttention(blocks, size, dtype) for size in sizes - {0}}
         return NystromformerPlan(blocks, whole_document, windows)
 
     def attend_long(

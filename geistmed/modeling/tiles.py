@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .overlap import Windows
+from .overlap import Slots, Windows
 
 KERNEL = "_scaled_dot_product_flash_attention_for_cpu"
 # Windows are read in runs of this many slots, whose results the allocator can keep and reuse.
@@ -62,20 +62,15 @@ def far_tiles(windows: Windows, low: int, high: int) -> Iterator[tuple[range, ra
 
 
 class Tiles:
-    """The runs of windows and the far tiles of a batch's long documents.
+    """The runs of windows and the far tiles of a batch's long documents."""
 
-    `home` gives the home slot for each token of those documents.
-    """
-
-    def __init__(
-        self, documents: Sequence[Windows], discounts: Sequence[float], home: Tensor
-    ) -> None:
-        self.home = home
+    def __init__(self, slots: Slots, discounts: Sequence[float]) -> None:
+        documents, self.home = slots.documents, slots.home
         self.threads = torch.get_num_threads()  # asked here, since a compiler cannot trace that
         self.runs: list[Run] = []
         self.far: list[Tile] = []
         first_slot = first_token = 0
-        for size, same_size in groupby(size for windows in documents for size in windows.sizes):
+        for size, same_size in groupby(slots.sizes):
             count, per_run = len(list(same_size)), max(RUN_SLOTS // size, 1)
             for done in range(0, count, per_run):
                 self.runs.append(Run(first_slot + done * size, min(count - done, per_run), size))
@@ -86,7 +81,7 @@ class Tiles:
                     slice(first_token + side.start, first_token + side.stop) for side in sides
                 )
                 self.far.append(Tile(queries, keys, discount))
-            first_token += len(windows.home)
+            first_token += windows.length
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, far_heads: Tensor, bias: Tensor | None

@@ -24,12 +24,16 @@ class GlobalTokens:
     def __init__(self, blocks: Blocks, is_global: Tensor) -> None:
         self.is_global = is_global  # (tokens,)
         self.token = is_global.nonzero()[:, 0]  # (globals,)
-        counts = torch.bincount(blocks.document[self.token], minlength=blocks.documents)
+        counts = torch.bincount(blocks.document[self.token], minlength=len(blocks.lengths))
         self.count = int(counts.max())
         self.real = torch.arange(self.count, device=counts.device) < counts[:, None]
         self.slot = self.real.flatten().nonzero()[:, 0]  # (globals,) into the flattened table
         self.table = self.token.new_zeros(self.real.shape)  # (documents, count)
         self.table[self.real] = self.token
+
+    def pick(self, tokens: Tensor) -> Tensor:
+        """Turn (tokens, ...) into (documents, count, ...)."""
+        return tokens.index_select(0, self.table.flatten()).unflatten(0, self.table.shape)
 
 
 class Neighbourhoods(torch.autograd.Function):
@@ -108,7 +112,7 @@ class WindowAttention:
         return torch.cat(contexts, dim=1)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-        query = self.blocks.spread(query).transpose(1, 2)  # (blocks, heads, block, dim)
+        query = self.blocks.by_head(query)  # (blocks, heads, block, dim)
         context = fused_attention(
             query, self._neighbours(key), self._neighbours(value), self.mask, dropout
         )

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from geistmed.modeling import tiles
-from geistmed.modeling.overlap import Windows
+from geistmed.modeling.overlap import Slots, Windows
 from tests.modeling import reference
 from tests.modeling.models import batch, build, config
 from tests.modeling.test_attention import record
@@ -73,7 +73,7 @@ def test_the_short_text_of_a_pair_stands_in_every_window(separators, before, aft
 def test_no_tensor_grows_with_the_square_of_the_length(calls):
     sizes = {"position_period": 512, "full_attention_limit": 512, "attention_window": 512}
     model = build("farsight", max_position_embeddings=8192, **sizes)
-    short, long = record(model, [1000]), record(model, [8192])
+    short, long = record(model, [1000, 600, 700]), record(model, [8192])
     assert long.largest < 8192**2 / 7  # with two far heads in a layer
     fused = [
         [call for call in recorded.calls if "flash_attention" in call] for recorded in (short, long)
@@ -88,13 +88,17 @@ def test_no_tensor_grows_with_the_square_of_the_length(calls):
     ends=st.sampled_from([(1, 1), (3, 1), (1, 3)]),
 )
 def test_the_tiles_cover_once_what_lies_outside_a_home_window(length, window, ends):
-    windows = Windows(length + sum(ends), *window, ends, torch.device("cpu"))
-    covered = torch.zeros(2 * [len(windows.home)], dtype=torch.long)
+    windows = Windows(length + sum(ends), *window, ends)
+    slots = Slots([windows], torch.device("cpu"))
+    window_of = torch.repeat_interleave(torch.tensor(slots.sizes))
+    holds = torch.zeros(len(slots.sizes), windows.length, dtype=torch.bool)
+    holds[window_of, slots.token] = True
+    covered = torch.zeros(2 * [windows.length], dtype=torch.long)
     for queries, keys in tiles.far_tiles(windows, 0, len(windows.sizes)):
         assert queries
         assert keys
         covered[queries.start : queries.stop, keys.start : keys.stop] += 1
-    assert covered.equal((~windows.holds[windows.window[windows.home]]).long())
+    assert covered.equal((~holds[window_of[slots.home]]).long())
 
 
 def test_in_bf16_it_stays_near_fp32(calls):
