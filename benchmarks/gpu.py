@@ -67,8 +67,8 @@ def check_precision(make: Make, device: str, length: int) -> None:
 
 
 def save_start(config: Any, folder: Path) -> Path:
-    """Save an untrained masked language model, whose tokenizer knows each letter as a word."""
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdexyäöü"]
+    """Save an untrained masked language model, whose tokenizer knows a few letters as words."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdexy", "Öl", "schön"]
     vocabulary = {word: index for index, word in enumerate(words)}
     backend = Tokenizer(models.WordPiece(vocabulary, unk_token="[UNK]"))
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()

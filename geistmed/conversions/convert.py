@@ -13,9 +13,8 @@ import transformers
 from geistmed import architectures, plugins
 from geistmed.cards.history import History, Step
 from geistmed.claims import claim_folder, claiming
-from geistmed.conversions.calibration import Calibration
+from geistmed.conversions.calibration import WAS_STORED, Calibration, open_far_heads
 from geistmed.conversions.compare import largest_difference
-from geistmed.conversions.far_heads import open_far_heads
 from geistmed.conversions.long_sources import GeistmedSource
 from geistmed.conversions.settings import ConvertSettings
 from geistmed.conversions.sources import OFFSETS, POSITIONS, Source, Weights
@@ -76,7 +75,7 @@ def convert(settings: ConvertSettings) -> ConvertResult:
     the source's, and nothing is written if they differ by more than rounding explains.
 
     Args:
-        settings: The source, the folder to write, and the model_type of model.
+        settings: The source, the folder to write, and the kind of model.
 
     Example:
         >>> result = convert(ConvertSettings("deepset/gbert-base", "long-model", max_length=4096))
@@ -141,7 +140,9 @@ def convert(settings: ConvertSettings) -> ConvertResult:
     with staged_model(out) as scratch:
         copy_task_files(located.folder, scratch)
         save_model(scratch, model, tokenizer, history)
-    return ConvertResult(out, architecture, max_length, difference, step.notes, calibration)
+    if calibration and calibration.stored:  # of this run, and so not for the model's card
+        notes = [*notes, WAS_STORED]
+    return ConvertResult(out, architecture, max_length, difference, notes, calibration)
 
 
 def _find_source(located: Located) -> Source:

@@ -1,4 +1,4 @@
-"""Rows -> padded tensors."""
+"""Rows of token ids as padded tensors."""
 
 import struct
 from collections.abc import Sequence

@@ -51,7 +51,7 @@ def _wordpiece_edges(piece: str, prefix: str, unit: str) -> tuple[int, int]:
 
 
 def _byte_alphabet() -> dict[str, int]:
-    """Byte-level BPE writes a visible byte as itself, and the others as U+0100 onwards."""
+    """Map byte-level BPE's characters to bytes. Invisible bytes are written from U+0100 on."""
     hidden = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
     visible = {chr(byte): byte for byte in range(256) if byte not in hidden}
     return visible | {chr(256 + index): byte for index, byte in enumerate(hidden)}
@@ -78,7 +78,7 @@ def _piece_bytes(vocabulary: dict[str, int], pipeline: str) -> dict[int, bytes]:
 
 
 class WordBoundaries:
-    """Knows for one tokenizer which neighbouring tokens belong to the same word.
+    """A table of which neighbouring tokens of one tokenizer belong to the same word.
 
     The `unit` is "words" (punctuation stands alone), "spaces" (space to space) or "tokens".
     """
@@ -128,7 +128,7 @@ class WordBoundaries:
         return starts
 
     def _starts_by_bytes(self, ids: np.ndarray, place: int) -> bool:
-        """Beside a token that holds part of a character, only the whole character can tell."""
+        """Decide by the whole character, beside a token that holds only part of one."""
         last, first = self.last[ids[place - 1]], self.first[ids[place]]
         if self.is_partial[ids[place - 1]]:
             before = ids[max(place - CHARACTER_BYTES, 0) : place]

@@ -74,7 +74,7 @@ def check_identity(folder: Path, before: dict[str, Any], now: dict[str, Any]) ->
 
 
 def weights_fingerprint(model: Any) -> str:
-    """Tells one starting model from another, by a sample of every tensor."""
+    """Tell one starting model from another, by a sample of every tensor."""
     digest = hashlib.sha256()
     for weight in model.parameters():
         sample = weight.detach().flatten()[:: max(weight.numel() // 256, 1)]
@@ -96,7 +96,7 @@ def began_with(out: Path, setting: str) -> Any:
 
 
 def began_without(out: Path, setting: str) -> bool:
-    """Whether the run in `out` is from a release that did not have this setting."""
+    """Say whether the run in `out` is from a release that did not have this setting."""
     stored = filter(None, map(_stored, own_checkpoints(out)))
     return any(setting not in marker.get("identity", ()) for marker in stored)
 

@@ -6,8 +6,9 @@ for tensors that were freed a moment ago, the fused attention kernel, and dropou
 
 import ctypes
 import platform
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,6 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from geistmed.hub.models import encoder_layers
-from geistmed.training.forwards import replacing_forward
 
 # Plain attention stores a weight for each query and key, so longer rows keep the fused kernel.
 MAX_PLAIN_KEYS = 1024
@@ -81,6 +81,21 @@ REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
     functional.dropout: dropout,
     functional.scaled_dot_product_attention: attention,
 }
+
+
+@contextmanager
+def replacing_forward(
+    modules: Collection[nn.Module], forward: Callable[..., Any]
+) -> Iterator[None]:
+    """Let each module call `forward(module, ...)`. Its class and other instances stay unchanged."""
+    for module in modules:
+        vars(module)["forward"] = partial(forward, module)
+    try:
+        yield
+    finally:
+        for module in modules:
+            # The package `kernels` may have reset it already, as in EuroBERT's normalizations.
+            vars(module).pop("forward", None)
 
 
 class _Replacing(TorchFunctionMode):

@@ -29,12 +29,14 @@ MIN_BF16_WIDTH = 256
 
 
 def cpu_has_bf16() -> bool:
-    """Other processors emulate it, several times slower than fp32."""
+    """Say whether the processor has bf16. Others emulate it, several times slower than fp32."""
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device that a command computes on, and its precision."""
+
     kind: str  # "cpu", "cuda" or "mps"
     half: torch.dtype | None  # the autocast type
     memory: int  # bytes for this process
@@ -112,7 +114,7 @@ class Hardware:
                 layer.to(self.half)
 
     def training_tokens(self, model: Any) -> int:
-        """A cautious estimate of how many tokens' activations fit beside the optimizer."""
+        """Estimate cautiously how many tokens' activations fit beside the optimizer."""
         config = model.config
         weights = sum(p.numel() * (16 if p.requires_grad else 4) for p in model.parameters())
         per_token = config.num_hidden_layers * config.hidden_size * (80 if self.half else 120)

@@ -1,4 +1,4 @@
-"""Runs a job on `Trainer`, which brings devices, precision, DDP and FSDP."""
+"""The training loop: a job run on `Trainer`, which brings devices, precision, DDP and FSDP."""
 
 import logging
 import os
@@ -24,7 +24,6 @@ from geistmed.training.checkpoints import Checkpoints, remove_checkpoints
 from geistmed.training.cpu_tuning import faster_bf16_layers, keeping_freed_memory
 from geistmed.training.hardware import PASS_TOKENS, Hardware, explain_out_of_memory
 from geistmed.training.job import Job, Schedule
-from geistmed.training.recomputation import Recomputation
 from geistmed.training.selective_backprop import skipping_zero_gradients
 from geistmed.training.settings import TrainingSettings
 from geistmed.training.sharding import keep_ties_together, launched_with_fsdp
@@ -50,12 +49,12 @@ class Arguments(TrainingArguments):
 
     @property
     def n_gpu(self) -> int:
-        """With more in one process, `Trainer` would fall back on DataParallel."""
+        """At most one, since `Trainer` would fall back on DataParallel for more."""
         return min(super().n_gpu, 1)
 
 
 class Feed(IterableDataset[Batch]):
-    """Yields this process's share of each step's rows, in `passes` batches.
+    """This process's share of each step's rows, in `passes` batches.
 
     The rows need not divide evenly, so the batch size is exact on any number of devices.
     """
@@ -76,6 +75,31 @@ class Feed(IterableDataset[Batch]):
                 else:
                     self.trainer.tokens += int(batch["attention_mask"].sum())
                 yield batch
+
+
+class Recomputation:
+    """Activation checkpointing, for just those passes that need it.
+
+    Recomputing costs a third more time, so one long document must not force it on the rest.
+    """
+
+    def __init__(self, model: Any, fitting: int, longest_pass: int) -> None:
+        self.fitting = fitting
+        self.layers: list[Any] = []
+        if longest_pass <= fitting or not model.supports_gradient_checkpointing:
+            return
+        log.info("Activations are recomputed for passes of more than %d tokens.", fitting)
+        # transformers renamed the method within the range that we support.
+        enable = getattr(model, "activation_checkpointing_enable", None)
+        (enable or model.gradient_checkpointing_enable)({"use_reentrant": False})
+        if process_count() == 1:  # several must stay in step
+            self.layers = [
+                module for module in model.modules() if vars(module).get("gradient_checkpointing")
+            ]
+
+    def prepare(self, tokens: int) -> None:
+        for layer in self.layers:
+            layer.gradient_checkpointing = tokens > self.fitting
 
 
 class JobTrainer(Trainer):
@@ -128,7 +152,7 @@ def train(
     checkpoints: Checkpoints,
     fsdp: bool = False,
 ) -> Any:
-    """Train `model` in place, from the last checkpoint if asked to. Returns the `Trainer`."""
+    """Train `model` in place, from the last checkpoint if asked to, and return the `Trainer`."""
     schedule, resumed = job.schedule, None
     if settings.resume and (latest := checkpoints.latest()):
         resumed, job.state = latest

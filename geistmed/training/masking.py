@@ -38,7 +38,7 @@ def masked_loss(model: Any, batch: Batch, total: Tensor | int) -> Tensor:
 
 
 class Masker:
-    """Chooses a share of each row's words, and hides them from the model."""
+    """The rule that chooses a share of each row's words, and hides them from the model."""
 
     def __init__(self, tokenizer: Any, probability: float, unit: str) -> None:
         if tokenizer.mask_token_id is None:
@@ -106,7 +106,7 @@ class Masker:
 
 
 class WholeWordMaskingCollator:
-    """Pads rows of `input_ids` and masks whole words, anew at every call.
+    """A collator that pads rows of `input_ids` and masks whole words, anew at every call.
 
     A row gets floor(rate x words + a uniform draw) words, and a batch at least one. Each of them
     becomes mask tokens (80%), becomes random tokens (10%) or stays (10%).

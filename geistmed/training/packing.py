@@ -32,7 +32,7 @@ class CorpusSize:
 
 
 class Packer:
-    """Tokenizes texts, and cuts them into rows of at most `length` tokens.
+    """A cutter of texts into rows of at most `length` tokens.
 
     With the packing "sentences", a row goes on into the next document; with "documents", it does
     not. Each document's part of a row has its own start and end token.

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from geistmed.training.forwards import replacing_forward
+from geistmed.training.cpu_tuning import replacing_forward
 
 # A row is always kept from this sum of its logits' absolute gradients. Under a softmax, that is
 # reached once half of one token's probability lies on wrong tags.

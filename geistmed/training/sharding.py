@@ -39,7 +39,7 @@ def keep_ties_together(trainer: Any) -> None:
 
 
 def whole_model(trainer: Any, model: Any, rebuild: Callable[[], Any]) -> Any:
-    """The trained model, unsharded in the first process. All processes must call this."""
+    """Return the trained model, unsharded in the first process. All processes must call this."""
     if not trainer.is_fsdp_enabled:
         return model
     weights = trainer.accelerator.get_state_dict(trainer.model)

@@ -1,4 +1,4 @@
-"""Watches a running job: progress, validation, checkpoints, signals and divergence."""
+"""The watch over a running job: progress, validation, checkpoints, signals and divergence."""
 
 import math
 import time
@@ -24,7 +24,7 @@ SAVE_SECONDS = 1800
 
 
 class Supervisor(TrainerCallback):
-    """Decides after each step whether to validate, to save a checkpoint, or to stop."""
+    """The callback that decides after each step whether to validate, to save, or to stop."""
 
     def __init__(
         self, trainer: Any, job: Job, checkpoints: Checkpoints, save_every: int | None
@@ -50,7 +50,7 @@ class Supervisor(TrainerCallback):
         self.step_started = time.monotonic()
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
-        """`Trainer` calls this after every step, and acts on `control` straight afterwards."""
+        """Decide what follows a step. `Trainer` acts on `control` straight afterwards."""
         if "loss" not in logs:
             return
         step, schedule = state.global_step, self.job.schedule

@@ -3,6 +3,8 @@
 import json
 import math
 import random
+import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from geistmed import ConvertSettings, GeistmedError, ReadSettings, convert
 from geistmed.conversions import calibration
 from geistmed.conversions.passages import PassageLengths, choose_passages, shipped_texts
 from geistmed.modeling import tiles
+from scripts import store_calibration
 from tests import tiny
 from tests.conversions.test_convert import UNUSUAL, load
 from tests.finetuning import toy
@@ -233,3 +236,61 @@ def test_mistakes_are_named_and_write_nothing(options, message, bert, tmp_path, 
     with pytest.raises(GeistmedError, match=message):
         convert(ConvertSettings(bert, "long", **{"to": "farsight"} | options))
     assert not (tmp_path / "long").exists()
+
+
+@pytest.fixture
+def stored(bert, tmp_path, monkeypatch):
+    """A fresh conversion of `bert`, whose calibration is then stored as gbert-base's is."""
+    monkeypatch.setattr(calibration, "STEPS", 2)
+    # An untrained source gains nothing from far heads, and would keep none.
+    losses = calibration._token_losses
+    monkeypatch.setattr(
+        calibration,
+        "_token_losses",
+        lambda model, *rest: losses(model, *rest) - float(any(model.config.far_heads)),
+    )
+    fresh = convert(ConvertSettings(bert, tmp_path / "fresh", device="cpu"))
+    monkeypatch.setattr(calibration, "STORED", tmp_path / "calibration.json")
+    calibration.STORED.write_text(json.dumps(store_calibration.measure(str(bert))))
+    return fresh
+
+
+def test_a_stored_calibration_gives_the_fresh_model_and_says_so(
+    bert, stored, cli, tmp_path, monkeypatch
+):
+    monkeypatch.delattr(calibration.Calibrator, "measure")
+    result = convert(ConvertSettings(bert, tmp_path / "again"))
+    assert result.calibration == replace(stored.calibration, stored=True)
+    assert (result.calibration.far_heads, stored.calibration.stored, stored.notes) == (1, False, [])
+    for file in stored.out.iterdir():
+        fresh, again = (
+            re.sub(rb'Ran on .*|"seconds": .*|<!--.*-->', b"", (folder / file.name).read_bytes())
+            for folder in (stored.out, result.out)
+        )
+        assert fresh.replace(b"fresh", b"again") == again.replace(b"fresh", b"again"), file.name
+    assert "were not measured now" in cli("convert", bert, tmp_path / "said").stdout
+
+
+def test_any_other_source_setting_or_text_is_calibrated(bert, stored, tmp_path, monkeypatch):
+    def is_stored(source, **options):
+        settings = ConvertSettings(source, tmp_path / "out", overwrite=True, **options)
+        return convert(settings).calibration.stored
+
+    assert is_stored(tiny.save_source(tmp_path / "copy"), calibrate=list(shipped_texts()))
+    nudged = load(tmp_path / "copy")
+    nudged.bert.encoder.layer[1].output.dense.weight.data[3, 5] += 1e-3
+    nudged.save_pretrained(tmp_path / "copy")
+    assert not is_stored(tmp_path / "copy")
+    assert not is_stored(tiny.save_source(tmp_path / "relu", hidden_act="relu"))
+    for options in ({"far_heads": 2}, {"window": 16}, {"max_length": 64}):
+        assert not is_stored(bert, **options)
+    assert not is_stored(bert, calibrate=[text[100:] for text in shipped_texts()])
+    monkeypatch.setattr(calibration, "LEARNING_RATE", 1.0)
+    assert not is_stored(bert)
+
+
+@pytest.mark.shipped
+def test_the_stored_calibration_is_that_of_its_source(tmp_path, monkeypatch):
+    monkeypatch.delattr(calibration.Calibrator, "measure")
+    result = convert(ConvertSettings(store_calibration.SOURCE, tmp_path))
+    assert (result.calibration.stored, len(biases(tmp_path))) == (True, 20)

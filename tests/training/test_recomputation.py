@@ -1,6 +1,6 @@
 import transformers
 
-from geistmed.training.recomputation import Recomputation
+from geistmed.training.loop import Recomputation
 from tests.modeling.models import batch
 
 
