@@ -43,11 +43,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     long_model = transformers.AutoModel.from_config(copy.deepcopy(config))
 
     ids = torch.randint(config.vocab_size // 2, config.vocab_size, (length,))
-    windows = Slots([Windows(length, size, config.window_overlap, (1, 1))], ids.device)
+    slots = Slots([Windows(length, size, config.window_overlap, (1, 1))], ids.device)
     # The last window is shorter, and gets a batch of its own so that it needs no padding.
-    *full_windows, last = ids[windows.token].split(windows.sizes)
+    *full_windows, last = ids[slots.token].split(slots.sizes)
     heads = sum(map(len, config.far_heads))
-    window_count = len(windows.sizes)
+    window_count = len(slots.sizes)
     print(f"{describe_machine()}; {length:,} tokens, {window_count} windows, {heads} far heads")
     print("\n| work | windows | farsight | x the time | x the memory |\n" + "|---" * 5 + "|")
     for title, train in (("inference", False), ("training step", True)):

@@ -27,7 +27,12 @@ from geistmed.training.hardware import Hardware
 
 RIVALS = ("stock Longformer", "source, full attention", "limit")
 TASKS = ("ner", "spans", "relations", "classify", "multilabel", "coding", "nli")
-TINY = {"hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64, "vocab_size": 100}
+TINY: dict[str, Any] = {
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "intermediate_size": 64,
+    "vocab_size": 100,
+}
 # bf16 keeps 8 bits of each number. A wrong mask or kernel is off by far more than this.
 TOLERANCE = 0.05
 # A toy problem is learned with a wide margin, so rounding changes hardly any prediction.
@@ -213,7 +218,7 @@ def main(arguments: list[str] | None = None) -> None:
     if not (tiny or torch.cuda.is_available()):
         parser.error("PyTorch finds no GPU. To try the command on a CPU, pass --tiny.")
     device, length = "cuda" if torch.cuda.is_available() else "cpu", 640 if tiny else 8192
-    sizes: dict[str, Any] = TINY if tiny else {}
+    sizes = TINY if tiny else {}
     shallow = partial(build, length=length, layers=1 if tiny else 2, **sizes)
     deep = partial(build, layers=1 if tiny else 12, **sizes)
 
