@@ -109,10 +109,9 @@ class Command:
     def _run(self, values: Values) -> None:
         if self.before:
             self.before(values)
-        for option in self.options:
-            if option.takes == "data" and (
-                sources := list(map(_source, values[option.name] or ()))
-            ):
+        for option in (option for kind in self.classes for option in options_of(kind)):
+            if option.takes == "data" and (given := values.get(option.name)):
+                sources = list(map(_source, [given] if isinstance(given, str) else given))
                 values[option.name] = sources if len(sources) > 1 else sources[0]  # as in Python
         settings = [_filled(kind, values) for kind in self.classes]
         with output.muted(values["json"]):
