@@ -86,48 +86,32 @@ class SearchSpace:
 
 
 def search_space(settings: SearchSettings, runner: Runner) -> SearchSpace:
-    """Return what a search will try, and refuse data on which trials cannot be compared."""
-    space = (
-        _geistbert_grid(settings, runner) if settings.grid else _around_defaults(settings, runner)
-    )
-    _check_searchable(runner, space.metric)
-    return space
-
-
-def _geistbert_grid(settings: SearchSettings, runner: Runner) -> SearchSpace:
-    rates = (settings.lr,) if settings.lr else GEISTBERT_RATES
-    sizes = (settings.batch_size,) if settings.batch_size else GEISTBERT_BATCH_SIZES
-    task, warmup = runner.task, runner.learner.hyperparameters.warmup
-    return SearchSpace(
-        task.metric,
-        settings.epochs or (GEISTBERT_NLI_EPOCHS if task.needs_pair else GEISTBERT_EPOCHS),
-        (min(rates), max(rates)),
-        sizes,
-        (warmup, warmup),
-        [{"lr": lr, "batch_size": size, "warmup": warmup} for lr, size in product(rates, sizes)],
-    )
-
-
-def _around_defaults(settings: SearchSettings, runner: Runner) -> SearchSpace:
-    """Return ranges around what `finetune` would do. That is the first trial."""
-    if settings.lr and settings.batch_size and settings.warmup is not None:
+    """Return GeistBERT's grid, or ranges around what `finetune` would do, which is tried first."""
+    task, default = runner.task, runner.learner.hyperparameters
+    lr, size, warmup = default.lr, default.batch_size, default.warmup
+    if not settings.grid and settings.lr and settings.batch_size and settings.warmup is not None:
         raise GeistmedError(
             "--lr, --batch-size and --warmup leave nothing to search. Omit one of them."
         )
-    default = runner.learner.hyperparameters
-    lr, size, warmup = default.lr, default.batch_size, default.warmup
-    sizes = {size} if settings.batch_size else {max(size // 2, 1), size, 2 * size, 4 * size}
-    return SearchSpace(
-        runner.task.trial_metric or runner.task.metric,
-        default.epochs,
-        (lr, lr) if settings.lr else (lr / 10, lr * 4),
-        tuple(sorted(sizes)),
-        (0.0, MAX_WARMUP) if settings.warmup is None else (warmup, warmup),
-        [{"lr": lr, "batch_size": size, "warmup": warmup}],
+    if settings.grid:
+        metric, rates, sizes = task.metric, [*GEISTBERT_RATES], [*GEISTBERT_BATCH_SIZES]
+        epochs = settings.epochs or (GEISTBERT_NLI_EPOCHS if task.needs_pair else GEISTBERT_EPOCHS)
+    else:
+        metric, epochs = task.trial_metric or task.metric, default.epochs
+        rates, sizes = [lr / 10, lr * 4], sorted({max(size // 2, 1), size, 2 * size, 4 * size})
+    rates, sizes = [lr] if settings.lr else rates, [size] if settings.batch_size else sizes
+    warmups = (
+        (warmup, warmup) if settings.grid or settings.warmup is not None else (0.0, MAX_WARMUP)
     )
+    points = product(rates, sizes) if settings.grid else [(lr, size)]
+    _check_searchable(runner, metric)
+    planned = [{"lr": lr, "batch_size": size, "warmup": warmup} for lr, size in points]
+    span = min(rates), max(rates)
+    return SearchSpace(metric, epochs, span, tuple(sizes), warmups, planned)
 
 
 def _check_searchable(runner: Runner, metric: str) -> None:
+    """Refuse a task, or validation data, on which trials cannot be compared."""
     if SEARCHED.isdisjoint(runner.learner.takes):
         raise GeistmedError(f"The task {runner.task.name} has nothing to search. Use `finetune`.")
     documents = runner.data["validation"].documents

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,11 @@ class DocumentTask(Task):
     trial_metric = "auroc"
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
-        pairs = zip(map(self.items, gold), map(self.items, predicted), strict=True)
+        is_right = np.array(list(map(eq, map(self.items, gold), map(self.items, predicted))), int)
         columns = label_columns([self.labels_of(document) for document in gold], predicted)
         return replace(
             super().tally(gold, predicted),
-            right=[(int(wanted == given), 1) for wanted, given in pairs],
+            shares={"accuracy": (is_right, np.ones_like(is_right))},
             rankings={label: Ranking(*column) for label, column in columns.items()},
         )
 

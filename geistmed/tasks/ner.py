@@ -210,15 +210,17 @@ class EntityTask(Task):
         return TaggedDocument(**vars(document), word_scores=scores)
 
     def tally(self, gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
-        gold_words, predicted_words, right_words = [], [], []
+        gold_words, predicted_words, right, lengths = [], [], [], []
         for wanted, marked in zip(gold, predicted, strict=True):
             words = word_spans(wanted.text)
             gold_words.append(labelled_words(words, wanted))
             predicted_words.append(labelled_words(words, marked))
             wrong = {index for _, index in gold_words[-1] ^ predicted_words[-1]}
-            right_words.append((len(words) - len(wrong), len(words)))
+            right.append(len(words) - len(wrong))
+            lengths.append(len(words))
         by_word = {"token_": Counts(gold_words, predicted_words)}
-        return replace(super().tally(gold, predicted), right=right_words, others=by_word)
+        shares = {"accuracy": (np.array(right), np.array(lengths))}
+        return replace(super().tally(gold, predicted), shares=shares, others=by_word)
 
     def warnings(self, documents: Sequence[Encoded]) -> list[str]:
         overlapping = inexact = 0

@@ -124,11 +124,10 @@ class Tally:
     """All that the scores of a set of documents follow from."""
 
     counts: Counts
-    right: Sequence[tuple[int, int]] = ()  # for accuracy: a document's right decisions, and all
     others: Mapping[str, Counts] = field(default_factory=dict)  # by the prefix of their names
     rankings: Mapping[str, Ranking] = field(default_factory=dict)
     revise: Callable[[Figures], Figures] = dict  # for a shared task's own definitions
-    # Further figures that are one sum over the documents divided by another.
+    # Further figures, such as accuracy, that are one sum over the documents divided by another.
     shares: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     def scores(self, final: bool = False) -> Metrics:
@@ -164,8 +163,6 @@ class Tally:
                 by_label.setdefault(label, {}).update(
                     {prefix + name: rates[name][row] for name in rates}
                 )
-        if self.right:
-            overall["accuracy"] = ratio(*(np.array(self.right).T @ weights.astype(float)))
         for name, (above, below) in self.shares.items():
             overall[name] = ratio(above @ weights, below @ weights)
         if self.rankings:

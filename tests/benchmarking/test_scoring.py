@@ -34,7 +34,7 @@ def labelled(count):
 def scored(scorer, is_right):
     predicted = [
         document if right else replace(document, label="b" if document.label == "a" else "a")
-        for document, right in zip(scorer.gold.documents, is_right, strict=True)
+        for document, right in zip(scorer.gold, is_right, strict=True)
     ]
     return scorer.score(predicted, 0.0, [])
 
@@ -94,7 +94,7 @@ def test_a_score_that_no_tally_gives_is_resampled_on_the_same_samples(monkeypatc
     monkeypatch.setattr(
         scoring,
         "tally",
-        lambda gold, predicted, *_: Task.tally(CLASSIFY, gold.documents, gold.documents),
+        lambda gold, predicted, *_: Task.tally(CLASSIFY, gold, gold),
     )
     assert scored(scorer, is_right).resampled == quick.resampled[:20]
     with holding_signals():
@@ -119,7 +119,7 @@ def test_spans_are_counted_once_and_each_sample_gets_the_score_of_its_documents(
     assert (len(calls), len(resampled)) == (1, 1000)
     for times_drawn, value in zip(next(resample(5)).T[:30], resampled, strict=False):
         drawn = np.repeat(range(5), times_drawn.astype(int))
-        sample = ([side[index] for index in drawn] for side in (scorer.gold.documents, predicted))
+        sample = ([side[index] for index in drawn] for side in (scorer.gold, predicted))
         assert value == pytest.approx(scorer.task.score(*sample)["overall_f1"], abs=1e-6)
 
 

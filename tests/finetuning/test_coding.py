@@ -94,7 +94,8 @@ def test_evidence_and_ranked_lists_reach_the_json_the_terminal_and_the_report(
         r"NA +1.0000 +Die Wunde ist", cli("predict", model.out, "--text", "Die Wunde ist").stdout
     )
     assert cli("predict", model.out, "--text", " ").code == 0
-    cli("evaluate", model.out, data["test"], "--report", tmp_path / "page.html")
+    wrong = tiny.write_jsonl(tmp_path / "wrong.jsonl", [{"text": "Die Knie ist", "labels": ["NA"]}])
+    cli("evaluate", model.out, wrong, "--report", tmp_path / "page.html")
     assert "</small> Die Knie ist</blockquote>" in (tmp_path / "page.html").read_text()
 
 

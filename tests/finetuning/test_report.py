@@ -7,13 +7,9 @@ from scipy.stats import mannwhitneyu
 
 from geistmed import EvaluateSettings, evaluate
 from geistmed.data.document import Document, Entity
-from geistmed.inference.evaluation.report.page import (
-    confusion,
-    curves,
-    entity_mistakes,
-    label_mistakes,
-)
+from geistmed.inference.evaluation.report.page import confusion, curves, worst_mistakes
 from geistmed.tasks.classify import CLASSIFY
+from geistmed.tasks.ner import NER
 from tests import tiny
 from tests.finetuning import toy
 
@@ -87,7 +83,7 @@ def test_overlapping_errors_are_marked_in_the_text():
     guess = Document(
         "1", text, entities=(Entity(0, 8, "N"), Entity(18, 22, "N"), Entity(24, 28, "D"))
     )
-    wrong, [mistake] = entity_mistakes([gold, gold], [gold, guess])
+    wrong, [mistake] = worst_mistakes(NER, [gold, gold], [gold, guess])
     [pieces] = mistake.passages
     assert wrong == 1
     assert "".join(piece.text for piece in pieces) == text
@@ -106,8 +102,11 @@ def test_overlapping_errors_are_marked_in_the_text():
 def test_the_most_confident_errors_come_first_and_a_shortened_text_says_so():
     gold = [Document(str(n), "x" * 3005, label=label) for n, label in enumerate("aabb")]
     predicted = [Document("", "", label="b", scores={"a": x, "b": 1 - x}) for x in (0.4, 0.1, 0, 0)]
-    _, mistakes = label_mistakes(CLASSIFY, gold, predicted)
-    assert [(x.id, x.missed) for x in mistakes] == [("1", ["a (0.10)"]), ("0", ["a (0.40)"])]
+    _, mistakes = worst_mistakes(CLASSIFY, gold, predicted)
+    assert [(x.id, x.labels) for x in mistakes] == [
+        ("1", {"a (0.10)": "missed", "b (0.90)": "spurious"}),
+        ("0", {"a (0.40)": "missed", "b (0.60)": "spurious"}),
+    ]
     assert mistakes[0].note == "5 more characters are not shown"
     assert curves(CLASSIFY, gold, predicted)[0].roc == "0,300 0,150 0,0 300,0"
 

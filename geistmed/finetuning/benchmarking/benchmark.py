@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +33,7 @@ from geistmed.processes import holding_signals, process_count, stop_if_signalled
 log = logging.getLogger(__name__)
 
 STATE, WORK_FOLDER = "benchmark-state.json", "unfinished-benchmark"
-CELL_KEY = re.compile(r"[0-9a-f]{16}")
+CELL_KEY = "[0-9a-f]" * 16
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def benchmark(settings: BenchmarkSettings) -> BenchmarkResult:
 
     if not settings.dry_run:
         _tidy(store, cells, settings.resume)
-        store.insist_on(dict.fromkeys(ADDITIONS.keys() - store.without, True))
+        store.insist_on({name: True for name in ADDITIONS if name not in store.without})
         store.write()
         with quick_collections():
             _run(cells)
@@ -190,19 +189,11 @@ def _checked_cells(
 
 def _tidy(store: Store, cells: Sequence[Cell], resume: bool) -> None:
     """Remove the checkpoints that no run will go on from, and point out those of other runs."""
-    keys = {cell.key for cell in cells}
-    for folder in sorted(store.folder.glob("*/*")):
-        key, name = folder.parent.name, f"{folder.parent.name}/{folder.name}"
-        if not CELL_KEY.fullmatch(key):
-            continue
-        if name in store.runs or not resume:
+    for folder in sorted(store.folder.glob(f"{CELL_KEY}/*")):
+        if (name := f"{folder.parent.name}/{folder.name}") in store.runs or not resume:
             _remove_work(store, name)
-        elif key not in keys:
-            log.warning(
-                "%s is an unfinished run of another model, task or setting. Delete it unless you "
-                "will go on with that.",
-                folder,
-            )
+        elif all(cell.key != folder.parent.name for cell in cells):
+            log.warning("%s is a run of another model, task or setting. You may delete it.", folder)
 
 
 def _remove_work(store: Store, name: str) -> None:

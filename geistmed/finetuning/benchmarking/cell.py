@@ -96,6 +96,7 @@ class Cell:
         self.seeds = range(settings.seed, settings.seed + settings.seeds)
         self.key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
         self.trials, self.seconds_per_run = 0, 0.0
+        self.metric = scorer.task.metric  # that picks the epoch
         self.documents_per_second: float | None = None
         self.errors: list[str] = []
         self.runner: Runner | None = None  # holds the tokenized data while the seeds run
@@ -127,15 +128,19 @@ class Cell:
     def is_finished(self) -> bool:
         return bool(self.stored(PROFILE)) and not self.missing_seeds
 
+    def _new_runner(self) -> Runner:
+        return Runner(self.settings, self.scorer.task, self.store.without)
+
     def check(self) -> None:
         """Load the model and tokenize the data, as the runs will, and time the model."""
-        runner = Runner(self.settings, self.scorer.task, self.store.without)
+        runner = self._new_runner()
         epochs = runner.learner.hyperparameters.epochs
         if isinstance(self.settings, SearchSettings):
             if self.needs_search:
                 require_sampler(self.settings)
             space = search_space(self.settings, runner)
-            epochs, self.trials = space.epochs, space.trial_count(self.settings)
+            epochs, self.metric = space.epochs, space.metric
+            self.trials = space.trial_count(self.settings)
         self.documents_per_second, self.seconds_per_run = _time(runner.learner, epochs)
 
     def search(self) -> Record:
@@ -150,14 +155,10 @@ class Cell:
 
     def train(self, seed: int) -> Record:
         """Fine-tune with one seed, from its last checkpoint if there is one, and score that."""
-        runner = self.runner = self.runner or Runner(
-            self.settings, self.scorer.task, self.store.without
-        )
+        runner = self.runner = self.runner or self._new_runner()
         chosen = replace(runner.learner.hyperparameters, **self.stored(SEARCH), seed=seed)
-        metric = runner.task.metric
-        if isinstance(self.settings, SearchSettings):
-            metric = search_space(self.settings, runner).metric
-        trained, outcome = runner.fit(self.store.run(f"{self.key}/seed-{seed}", chosen, metric))
+        training = self.store.run(f"{self.key}/seed-{seed}", chosen, self.metric)
+        trained, outcome = runner.fit(training)
         runner.score(trained, outcome, ("validation",))  # which tunes the thresholds
         predicted = runner.learner.predict(trained, "test")
         warnings = runner.warnings("test", runner.data["test"].documents, predicted) + runner.notes
@@ -169,7 +170,7 @@ class Cell:
         """Measure the model as it was given, on the test texts."""
         profile = {"documents_per_second": self.documents_per_second}
         if self.scorer.task.auto_class is not None:
-            documents = self.scorer.gold.documents
+            documents = self.scorer.gold
             counted = fertility(FertilitySettings(documents, self.model))
             profile["fertility"] = counted.tokenizers[0].fertility
             hardware = Hardware.choose(self.settings.device, self.settings.precision)

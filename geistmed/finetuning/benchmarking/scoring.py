@@ -20,7 +20,7 @@ from geistmed.finetuning.benchmarking.suite import SuiteTask
 from geistmed.finetuning.labelled import read_splits
 from geistmed.finetuning.settings import UNRECORDED
 from geistmed.inference.evaluation.compare import paired_interval, sampling_units
-from geistmed.inference.evaluation.labelled_set import LabelledSet
+from geistmed.inference.evaluation.matching import read_scored, with_levels
 from geistmed.inference.evaluation.metrics import OFFICIAL_METRICS, check_metric, measure, tally
 from geistmed.processes import stop_if_signalled
 from geistmed.tasks.scores import resample
@@ -66,24 +66,24 @@ class Scorer:
         check_metric(self.official, self.task)
         self.key = OFFICIAL_METRICS[self.official] if self.official else wanted or self.task.metric
         self.name = f"{self.official}_{self.key}" if self.official else self.key
-        self.gold = LabelledSet.read(settings.test, settings, self.task)
-        self.units = sampling_units(self.gold.documents, settings.group_column)
+        gold = read_scored(settings.test, settings, self.task)
+        self.gold = with_levels(gold, settings.test, settings, self.task, self.official)
+        self.units = sampling_units(self.gold, settings.group_column)
         self.unit_count = int(self.units.max()) + 1
         if asked := [key for key in (self.key, *suite_task.columns) if key != self.task.metric]:
             self._check_keys(asked)
 
     def _check_keys(self, keys: Sequence[str]) -> None:
         """Score the gold documents against themselves, to learn which scores there will be."""
-        documents = self.gold.documents
-        labels = [self.task.labels_of(document) for document in documents]
+        labels = [self.task.labels_of(document) for document in self.gold]
         any_label = next((label for names in labels for label in names), "")
         perfect = [
             replace(document, scores={any_label: 0.0} | dict.fromkeys(names, 1.0))
-            for document, names in zip(documents, labels, strict=True)
+            for document, names in zip(self.gold, labels, strict=True)
         ]
         # This stands in for a model, whose word probabilities it lacks.
         official = None if self.official == "medbert" else self.official
-        scores = measure(self.gold, LabelledSet(perfect), self.task, official, final=False)
+        scores = measure(self.gold, perfect, self.task, official, final=False)
         known = {*averages(scores), *(["token_auroc"] if self.official == "medbert" else [])}
         if unknown := [key for key in keys if key not in known]:
             raise GeistmedError(
@@ -112,15 +112,14 @@ class Scorer:
         return identity | {"metric": self.name, "samples": samples}
 
     def score(self, predicted: list[Document], seconds: float, warnings: list[str]) -> ScoredRun:
-        labelled = LabelledSet(predicted)
-        scores = averages(measure(self.gold, labelled, self.task, self.official, final=False))
+        scores = averages(measure(self.gold, predicted, self.task, self.official, final=False))
         if self.key not in scores:
             raise GeistmedError(f"The model's predictions give no score '{self.key}'.")
-        values = self._resample(labelled, scores[self.key])
+        values = self._resample(predicted, scores[self.key])
         resampled = [round(value, 6) if math.isfinite(value) else None for value in values]
         return ScoredRun(scores, resampled, seconds, warnings)
 
-    def _resample(self, predicted: LabelledSet, score: float) -> list[float]:
+    def _resample(self, predicted: list[Document], score: float) -> list[float]:
         counted = tally(self.gold, predicted, self.task, self.official)
         samples = (weights[self.units] for weights in resample(self.unit_count))
         overall, _ = counted.figures(np.ones((len(self.units), 1), dtype=np.float32))
@@ -131,8 +130,8 @@ class Scorer:
         for times_drawn in (column for weights in samples for column in weights.T):
             stop_if_signalled()
             drawn = np.repeat(np.arange(len(self.units)), times_drawn.astype(int)).tolist()
-            sample = self.gold.in_order(drawn), predicted.in_order(drawn)
-            scores = measure(*sample, self.task, self.official, final=False)
+            gold, guessed = ([side[index] for index in drawn] for side in (self.gold, predicted))
+            scores = measure(gold, guessed, self.task, self.official, final=False)
             values.append(scores.get(self.key, math.nan))
             if len(values) == SLOW_RESAMPLES:
                 break

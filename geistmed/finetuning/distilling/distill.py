@@ -1,5 +1,6 @@
 """`geistmed distill`."""
 
+import copy
 import logging
 from dataclasses import asdict, dataclass
 from math import ceil
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from transformers import set_seed
 
-from geistmed.cards.history import DataRecord, History, Step
+from geistmed.cards.history import History, Step
 from geistmed.claims import claim_folder, claiming
 from geistmed.data.corpora import corpus_paths
 from geistmed.data.document import Document
@@ -18,7 +19,7 @@ from geistmed.errors import GeistmedError, count_of, listed
 from geistmed.finetuning.distilling.corpus import Corpus, copy_count, swapped_copies
 from geistmed.finetuning.distilling.lessons import DistillJob, Lessons
 from geistmed.finetuning.distilling.settings import DistillSettings
-from geistmed.finetuning.distilling.teacher import Comparison, Teacher
+from geistmed.finetuning.distilling.teacher import Teacher, side_by_side
 from geistmed.finetuning.labelled import LabelledData, Splits
 from geistmed.finetuning.settings import WARMUP, Hyperparameters
 from geistmed.hub import narrow
@@ -118,8 +119,8 @@ def distill(settings: DistillSettings) -> DistillResult:
         corpus = Corpus(
             settings.corpus, settings, teacher, text_spool, train_documents, test_documents
         )
-        encoded = list(map(teacher.encoder, train_documents))
-        copies, hyperparameters = _plan(settings, teacher.task, corpus, encoded)
+        encoded = {role: list(map(teacher.encoder, labelled[role].documents)) for role in labelled}
+        copies, hyperparameters = _plan(settings, teacher.task, corpus, encoded.get("train", []))
         used = {
             "task": teacher.task.name,
             "layers": layers,
@@ -129,7 +130,11 @@ def distill(settings: DistillSettings) -> DistillResult:
             "swapped_copies": copies,
             **asdict(hyperparameters),
         }
-        records = _records(teacher, corpus, labelled)
+        records = [
+            corpus.record("train", corpus.is_learned),
+            corpus.record("validation", corpus.is_held_out),
+            *(data.record(role, encoded[role]) for role, data in labelled.items()),
+        ]
         learned = [record.fingerprint for record in records if record.role == "train"]
         checkpoints = Checkpoints(out, used | {"teacher": teacher.fingerprint, "data": learned})
         if settings.resume and own_checkpoints(out):
@@ -138,9 +143,7 @@ def distill(settings: DistillSettings) -> DistillResult:
         lessons = Lessons(teacher, lesson_spool)
         job = _ask_teacher(lessons, corpus, train_documents, copies, hyperparameters)
         set_seed(settings.seed)
-        student = (
-            teacher.new_narrow_student(width, layers) if width else teacher.new_student(layers)
-        )
+        student = teacher.new_student(layers, width)
         log.info(
             "A student of %s learns for %s.",
             count_of(layers, "layer"),
@@ -151,7 +154,7 @@ def distill(settings: DistillSettings) -> DistillResult:
             used |= {"steps": job.schedule.steps, "scored_on": "test" if test_documents else None}
             step = Step("distill", used, {}, job.state["seconds"], records, corpus.notes)
             step.hardware = teacher.hardware.describe()
-            teacher_metrics = _measure(step, Comparison(teacher, student), corpus, labelled)
+            teacher_metrics = _measure(step, teacher, student, corpus, labelled)
             step.warnings += overlaps(
                 train_documents, test_documents, "test", settings.group_column
             )
@@ -205,17 +208,6 @@ def _plan(
     return copies, Hyperparameters(lr, batch_size, WARMUP, epochs, settings.seed)
 
 
-def _records(teacher: Teacher, corpus: Corpus, labelled: Splits) -> list[DataRecord]:
-    return [
-        corpus.record("train", corpus.is_learned),
-        corpus.record("validation", corpus.is_held_out),
-        *(
-            data.record(role, list(map(teacher.encoder, data.documents)))
-            for role, data in labelled.items()
-        ),
-    ]
-
-
 def _ask_teacher(
     lessons: Lessons,
     corpus: Corpus,
@@ -236,13 +228,18 @@ def _ask_teacher(
     return DistillJob(lessons, range(labelled.stop, len(lessons)), labelled, hyperparameters)
 
 
-def _measure(step: Step, comparison: Comparison, corpus: Corpus, labelled: Splits) -> Metrics:
+def _measure(
+    step: Step, teacher: Teacher, student: Any, corpus: Corpus, labelled: Splits
+) -> Metrics:
     """Enter the student's figures in its step, and return the teacher's scores on the test data."""
-    task = comparison.teacher.task
+    task, networks = teacher.task, [teacher.load(), copy.deepcopy(student)]
+    for network in networks:
+        teacher.hardware.hold(network)  # which may round the weights, hence the copy
     log.info(
         "Comparing both models on %s.", count_of(corpus.is_held_out.sum(), "held-out document")
     )
-    by_teacher, by_student, speedup = comparison.on_unlabelled(corpus.documents(corpus.is_held_out))
+    held_out = corpus.documents(corpus.is_held_out)
+    by_teacher, by_student, speedup = side_by_side(teacher, networks, held_out)
     agreement = task.score(by_teacher, by_student)[task.metric]
     step.metrics = {"agreement": agreement, "speedup": speedup}
     predictions = sum(len(task.items(document)) for document in by_teacher)
@@ -254,10 +251,10 @@ def _measure(step: Step, comparison: Comparison, corpus: Corpus, labelled: Split
     if "test" not in labelled:
         return {}
     gold = labelled["test"].documents
-    predicted = comparison.for_scoring("student", gold)
-    step.metrics = task.score(gold, predicted, True) | step.metrics
-    step.warnings += cautions(task, gold, predicted, "test")
-    teacher_metrics = task.score(gold, comparison.for_scoring("teacher", gold), True)
+    by_teacher, by_student = (teacher.for_scoring(teacher.outputs(one, gold)) for one in networks)
+    step.metrics = task.score(gold, by_student, True) | step.metrics
+    step.warnings += cautions(task, gold, by_student, "test")
+    teacher_metrics = task.score(gold, by_teacher, True)
     step.notes.append(
         f"On the same test data, its teacher's {task.metric} is {teacher_metrics[task.metric]:.3f}."
     )

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
@@ -53,7 +53,8 @@ class Teacher:
                 f"{located.name} cannot be distilled, because its task {task.name} does not train "
                 "the encoder. For a smaller model, train it anew with `finetune --layers`."
             )
-        self.task = task.opened(located.folder)
+        assert task.auto_class is not None
+        self.task, self._auto_class = task.opened(located.folder), task.auto_class
         self.class_ids = {name: index for index, name in self.config.id2label.items()}
         self.tokenizer = load_tokenizer(located)
 
@@ -75,86 +76,60 @@ class Teacher:
             )
         return layers
 
-    def load(self) -> Any:
-        """Load the teacher's network. It is not kept, so it takes no memory during training."""
-        return self._network(copy.deepcopy(self.config))
-
-    def new_student(self, layers: int) -> Any:
-        """Load the teacher's embeddings, its first layers and its head."""
+    def load(self, layers: int | None = None) -> Any:
+        """Load the network, or its first layers. It is not kept, so it takes no memory later."""
         config = copy.deepcopy(self.config)
-        keep_first_layers(config, layers)
-        if hasattr(config, "attention_probs_dropout_prob"):
-            config.attention_probs_dropout_prob = 0.0  # it would rule out the fused kernel
-        student = self._network(config)
-        # The teacher's word vectors serve as they are, and updating all their rows costs time.
-        student.get_input_embeddings().requires_grad_(False)
-        return student
-
-    def new_narrow_student(self, width: int, layers: int) -> Any:
-        """Make an untrained narrow network on the teacher's word vectors."""
-        assert self.task.auto_class is not None
-        length = self.encoder.max_length
-        return narrow_network(self.load(), self.task.auto_class, width, layers, length)
-
-    def _network(self, config: Any) -> Any:
-        assert self.task.auto_class is not None
-        network, fresh = load_model(self.located, config, self.task.auto_class)
+        if layers:
+            keep_first_layers(config, layers)
+            if hasattr(config, "attention_probs_dropout_prob"):
+                config.attention_probs_dropout_prob = 0.0  # it would rule out the fused kernel
+        network, fresh = load_model(self.located, config, self._auto_class)
         if fresh:
             raise GeistmedError(
                 f"{self.located.name} lacks the weights of its head ({min(fresh)})."
             )
         return network
 
+    def new_student(self, layers: int, width: int | None) -> Any:
+        """Return its first layers with its head, or an untrained network of a narrow `width`."""
+        if width:
+            return narrow_network(
+                self.load(), self._auto_class, width, layers, self.encoder.max_length
+            )
+        student = self.load(layers)
+        # The teacher's word vectors serve as they are, and updating all their rows costs time.
+        student.get_input_embeddings().requires_grad_(False)
+        return student
+
     def outputs(self, network: Any, documents: Iterable[Document]) -> Iterator[Logits]:
         """Run the teacher's or a student's network over documents, as `predict` would."""
         return compute_logits(network, self.encoder, map(self.encoder, documents), self.hardware)
 
+    def for_scoring(self, outputs: Iterable[Logits]) -> list[Document]:
+        """Decode the outputs for labelled documents."""
+        return packed(self.task.decode_for_scoring(*pair, self.config) for pair in outputs)
 
-class Comparison:
-    """A teacher and its student, run as `predict` would, on the same device and windows."""
 
-    def __init__(self, teacher: Teacher, student: Any) -> None:
-        self.teacher = teacher
-        twin = copy.deepcopy(student)  # since `hold` may round the weights
-        self.networks = {"teacher": teacher.load(), "student": twin}
-        for network in self.networks.values():
-            teacher.hardware.hold(network)
+def side_by_side(
+    teacher: Teacher, networks: Sequence[Any], documents: Iterable[Document]
+) -> tuple[list[Document], list[Document], float]:
+    """Return the teacher's predictions, the student's, and how many times as fast those came.
 
-    def for_scoring(self, name: str, gold: Iterable[Document]) -> list[Document]:
-        """Return the "teacher"'s or the "student"'s predictions for labelled documents."""
-        return self._for_scoring(self.teacher.outputs(self.networks[name], gold))
-
-    def _for_scoring(self, outputs: Iterable[Logits]) -> list[Document]:
-        decode, config = self.teacher.task.decode_for_scoring, self.teacher.config
-        return packed(decode(encoded, logits, config) for encoded, logits in outputs)
-
-    def on_unlabelled(
-        self, documents: Iterable[Document]
-    ) -> tuple[list[Document], list[Document], float]:
-        """Return the teacher's predictions, the student's, and how many times as fast those came.
-
-        The time includes tokenizing and decoding, as a user's would.
-        """
-        seconds = dict.fromkeys(self.networks, 0.0)
-        by_teacher, by_student = [], []
-        for network in self.networks.values():  # a first call is slow
-            list(self.teacher.outputs(network, [Document("1", "Kein Befund.")]))
-        for turn in groups_of(documents, lambda document: len(document.text), TURN_CHARACTERS):
-            _, gold, teacher_seconds = self._timed("teacher", turn)
-            outputs, _, student_seconds = self._timed("student", turn)
-            seconds["teacher"] += teacher_seconds
-            seconds["student"] += student_seconds
-            by_teacher += packed(gold)
-            by_student += self._for_scoring(
-                (replace(encoded, document=document), logits)
-                for (encoded, logits), document in zip(outputs, gold, strict=True)
-            )
-        return by_teacher, by_student, seconds["teacher"] / seconds["student"]
-
-    def _timed(
-        self, name: str, documents: list[Document]
-    ) -> tuple[list[Logits], list[Document], float]:
-        started = time.perf_counter()
-        outputs = list(self.teacher.outputs(self.networks[name], documents))
-        predicted = [self.teacher.task.decode(*pair, self.teacher.config) for pair in outputs]
-        return outputs, predicted, time.perf_counter() - started
+    The time includes tokenizing and decoding, as a user's would.
+    """
+    seconds, by_teacher, by_student = [0.0, 0.0], [], []
+    for network in networks:  # a first call is slow
+        list(teacher.outputs(network, [Document("1", "Kein Befund.")]))
+    for turn in groups_of(documents, lambda document: len(document.text), TURN_CHARACTERS):
+        predicted = []
+        for number, network in enumerate(networks):
+            started = time.perf_counter()
+            outputs = list(teacher.outputs(network, turn))
+            predicted.append([teacher.task.decode(*pair, teacher.config) for pair in outputs])
+            seconds[number] += time.perf_counter() - started
+        by_teacher += packed(predicted[0])
+        by_student += teacher.for_scoring(
+            (replace(encoded, document=gold), logits)
+            for (encoded, logits), gold in zip(outputs, predicted[0], strict=True)
+        )
+    return by_teacher, by_student, seconds[0] / seconds[1]

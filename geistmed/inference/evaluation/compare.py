@@ -15,7 +15,7 @@ from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import group_of
 from geistmed.data.locations import Data, InMemory, as_sources, describe
 from geistmed.errors import GeistmedError
-from geistmed.inference.evaluation.labelled_set import LabelledSet, read_predictions
+from geistmed.inference.evaluation.matching import read_predictions, read_scored
 from geistmed.tasks.scores import CONFIDENCE, Counts, resample
 
 
@@ -161,16 +161,16 @@ def compare(settings: CompareSettings) -> CompareResult:
         'new.jsonl is better than old.jsonl, by more than noise.'
     """
     task = plugins.load("tasks", settings.task)
-    gold = LabelledSet.read(settings.gold, settings, task)
-    units = sampling_units(gold.documents, settings.group_column)
+    gold = read_scored(settings.gold, settings, task)
+    units = sampling_units(gold, settings.group_column)
     if not units.any():
         raise GeistmedError(
             f"{describe(settings.gold)} needs two documents, of two patients, to show noise."
         )
-    gold_items, systems = list(map(task.items, gold.documents)), []
+    gold_items, systems = list(map(task.items, gold)), []
     for data in settings.predicted:
         predicted = read_predictions(data, settings.gold, gold, settings, task)
-        systems.append(Counts(gold_items, list(map(task.items, predicted.documents))))
+        systems.append(Counts(gold_items, list(map(task.items, predicted))))
     names = [_name(data, number) for number, data in enumerate(settings.predicted, 1)]
 
     differences = []

@@ -18,7 +18,7 @@ from geistmed.hub.locate import locate
 from geistmed.hub.parts import Located, plain_config, read_config_file
 from geistmed.inference.evaluation.cautions import cautions
 from geistmed.inference.evaluation.exposure import pretraining_overlaps, training_overlaps
-from geistmed.inference.evaluation.labelled_set import LabelledSet
+from geistmed.inference.evaluation.matching import read_scored, with_levels
 from geistmed.inference.evaluation.metrics import check_metric, measure
 from geistmed.inference.evaluation.report.frame import claim_report
 from geistmed.inference.evaluation.report.page import write_report
@@ -105,24 +105,25 @@ def evaluate(settings: EvaluateSettings) -> EvaluateResult:
 
     task, config = task_of(located)
     check_metric(settings.metric, task)
-    gold = LabelledSet.read(settings.data, settings, task)
-    for document in gold.documents:
+    gold = read_scored(settings.data, settings, task)
+    levelled = with_levels(gold, settings.data, settings, task, settings.metric)
+    for document in gold:
         check_text(document)
         task.check(document)
-    _warn_of_unknown_labels(task, config, gold.documents)
+    _warn_of_unknown_labels(task, config, gold)
 
-    predictor, count = settings.load(settings.model), len(gold.documents)
-    predicted = packed(progress.track(predictor.for_scoring(gold.documents), "Predicting", count))
-    metrics = measure(gold, LabelledSet(predicted), task, settings.metric)
-    warnings = cautions(task, gold.documents, predicted, "test")
-    warnings += training_overlaps(history, gold.documents)
-    warnings += pretraining_overlaps(history, gold.documents)
+    predictor, count = settings.load(settings.model), len(gold)
+    predicted = packed(progress.track(predictor.for_scoring(gold), "Predicting", count))
+    metrics = measure(levelled, predicted, task, settings.metric)
+    warnings = cautions(task, gold, predicted, "test")
+    warnings += training_overlaps(history, gold)
+    warnings += pretraining_overlaps(history, gold)
     if report:
         facts = {"Model": source_name(settings.model), "Data": source_name(settings.data)}
         facts |= {"Task": task.name, "Documents": f"{count:,}"}
         facts |= {"Metric": settings.metric} if settings.metric else {}
         facts |= {"Tokens cut": f"{predictor.cut_tokens:,}"} if settings.truncate else {}
-        write_report(report, facts, task, gold.documents, predicted, metrics, warnings)
+        write_report(report, facts, task, gold, predicted, metrics, warnings)
     return EvaluateResult(task.name, count, metrics, predictor.cut_tokens, report, warnings)
 
 

@@ -7,7 +7,7 @@ import re
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -152,41 +152,17 @@ def _excerpt(document: Document) -> dict[str, object]:
     return shown
 
 
-@dataclass
-class _Tally:
-    """The running counts. They take a few bytes for each document, and none of its text."""
-
-    labels: Counter[str] = field(default_factory=Counter)
-    relations: Counter[str] = field(default_factory=Counter)
-    counts: Counter[str] = field(default_factory=Counter)
-    attributes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    characters: "array[int]" = field(default_factory=lambda: array("q"))
-    tokens: "array[int]" = field(default_factory=lambda: array("q"))
-    seen: dict[bytes, int] = field(default_factory=dict)  # by a text's hash, that of its labels
-    examples: list[dict[str, object]] = field(default_factory=list)
-
-    def add(self, document: Document, labels: Sequence[str], tokens: int) -> None:
-        texts, entities = document.texts, document.entities or ()
-        self.labels.update(labels)
-        self.relations.update(relation.label for relation in document.relations)
-        self.characters.append(sum(map(len, texts)))
-        self.tokens.append(tokens)
-        self.counts["unlabelled"] += not labels
-        self.counts["empty"] += not document.text.strip()
-        self.counts["overlapping"] += count_overlapping(entities)
-        for entity in entities:
-            self.counts["inside"] += cuts_a_word(document.text, entity.start, entity.end)
-            self.counts["gaps"] += bool(entity.fragments)
-            for name, value in entity.attributes.items():
-                self.attributes[name][value if isinstance(value, str) else json.dumps(value)] += 1
-        text_hash, labels_hash = _digest(texts), hash((frozenset(labels), frozenset(entities)))
-        if text_hash in self.seen:
-            self.counts["duplicates"] += 1
-            self.counts["conflicting"] += self.seen[text_hash] != labels_hash
-        else:
-            self.seen[text_hash] = labels_hash
-            if len(self.examples) < EXAMPLES:
-                self.examples.append(_excerpt(document))
+def _counts(document: Document, labels: Sequence[str]) -> dict[str, int]:
+    """Return what a document adds to the result's fields of these names."""
+    text, spans = document.text, document.entities or ()
+    return {
+        "documents": 1,
+        "unlabelled": not labels,
+        "empty": not text.strip(),
+        "overlapping_spans": count_overlapping(spans),
+        "spans_inside_words": sum(cuts_a_word(text, span.start, span.end) for span in spans),
+        "spans_with_gaps": sum(bool(span.fragments) for span in spans),
+    }
 
 
 @claiming()
@@ -212,13 +188,30 @@ def inspect(settings: InspectSettings) -> InspectResult:
     documents = read_documents(settings.data, settings, settings.task)
     count_tokens = _token_counter(settings.tokenizer) if settings.tokenizer else _estimate_tokens
 
-    tally = _Tally()
+    # These take a few bytes for each document, and none of its text.
+    counts, labels, relations = Counter[str](), Counter[str](), Counter[str]()
+    attributes = defaultdict[str, Counter[str]](Counter)
+    characters, tokens, examples = array("q"), array("q"), list[dict[str, object]]()
+    first_labels: dict[bytes, int] = {}  # by a text's hash, that of its first copy's labels
 
     def counted() -> Iterator[Document]:
         for document in track(documents, "Reading"):
-            tally.add(document, labels_of(document), count_tokens(document))
+            names, spans = labels_of(document), document.entities or ()
+            counts.update(_counts(document, names))
+            labels.update(names)
+            relations.update(relation.label for relation in document.relations)
+            characters.append(sum(map(len, document.texts)))
+            tokens.append(count_tokens(document))
+            for name, value in (pair for span in spans for pair in span.attributes.items()):
+                attributes[name][value if isinstance(value, str) else json.dumps(value)] += 1
+            text, annotation = _digest(document.texts), hash((frozenset(names), frozenset(spans)))
+            if text not in first_labels and len(examples) < EXAMPLES:
+                examples.append(_excerpt(document))
+            counts["conflicting_duplicates"] += (
+                first_labels.setdefault(text, annotation) != annotation
+            )
             yield document
-        if not tally.tokens:
+        if not tokens:
             raise GeistmedError(f"{describe(settings.data)} holds no documents.")
 
     if output:
@@ -226,21 +219,15 @@ def inspect(settings: InspectSettings) -> InspectResult:
     else:
         deque(counted(), maxlen=0)
     return InspectResult(
-        documents=len(tally.tokens),
-        labels=dict(sorted(tally.labels.items(), key=lambda item: (-item[1], item[0]))),
-        unlabelled=tally.counts["unlabelled"],
-        empty=tally.counts["empty"],
-        characters=_spread(tally.characters),
-        tokens=_spread(tally.tokens),
+        **{name: int(count) for name, count in counts.items()},
+        labels=dict(sorted(labels.items(), key=lambda item: (-item[1], item[0]))),
+        characters=_spread(characters),
+        tokens=_spread(tokens),
         tokenizer=str(settings.tokenizer) if settings.tokenizer else None,
-        share_past_512=sum(count > BERT_TOKENS for count in tally.tokens) / len(tally.tokens),
-        overlapping_spans=tally.counts["overlapping"],
-        spans_inside_words=tally.counts["inside"],
-        duplicates=tally.counts["duplicates"],
-        conflicting_duplicates=tally.counts["conflicting"],
-        examples=tally.examples,
+        share_past_512=sum(count > BERT_TOKENS for count in tokens) / len(tokens),
+        duplicates=len(tokens) - len(first_labels),
+        examples=examples,
         out=output.path if output else None,
-        spans_with_gaps=tally.counts["gaps"],
-        attributes={name: dict(values.most_common()) for name, values in tally.attributes.items()},
-        relations=dict(tally.relations.most_common()),
+        attributes={name: dict(values.most_common()) for name, values in attributes.items()},
+        relations=dict(relations.most_common()),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from geistmed import plugins
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
-from geistmed.inference.evaluation.labelled_set import Chunk, LabelledSet
+from geistmed.inference.evaluation.matching import chunks_of
 from geistmed.tasks.ner import TaggedDocument
 from geistmed.tasks.scores import Counts, Figures, Metrics, Tally, ratio, without_macro
 from geistmed.tasks.tags import labelled_words
@@ -32,36 +32,39 @@ def check_metric(metric: str | None, task: Task) -> None:
         raise GeistmedError(f"{metric} is for the task {fitting}, and not {task.name}.")
 
 
-def tally(gold: LabelledSet, predicted: LabelledSet, task: Task, metric: str | None) -> Tally:
+def tally(
+    gold: Sequence[Document], predicted: Sequence[Document], task: Task, metric: str | None
+) -> Tally:
     """Count each document's hits and errors, by the rules of the task or of a published metric."""
     if metric == "germeval2014":
-        return _tally_2014(gold.levelled_chunks(), predicted.levelled_chunks())
-    counted = task.tally(gold.documents, predicted.documents)
+        return _tally_2014(gold, predicted)
+    counted = task.tally(gold, predicted)
     return _tally_2018(counted) if metric == "germeval2018" else counted
 
 
 def measure(
-    gold: LabelledSet, predicted: LabelledSet, task: Task, metric: str | None, final: bool = True
+    gold: Sequence[Document],
+    predicted: Sequence[Document],
+    task: Task,
+    metric: str | None,
+    final: bool = True,
 ) -> Metrics:
     """Return the scores. Only `final` ones have intervals."""
     if metric is None:
-        return task.score(gold.documents, predicted.documents, final)
+        return task.score(gold, predicted, final)
     metrics = tally(gold, predicted, task, metric).scores(final)
-    if metric == "medbert" and (areas := _word_aurocs(gold.documents, predicted.documents)):
+    if metric == "medbert" and (areas := _word_aurocs(gold, predicted)):
         metrics["token_auroc"] = fmean(areas.values())
         for label, area in areas.items():
             metrics["per_label"][label]["token_auroc"] = area
     return metrics
 
 
-def _tally_2014(gold: Sequence[set[Chunk]], predicted: Sequence[set[Chunk]]) -> Tally:
+def _tally_2014(gold: Sequence[Document], predicted: Sequence[Document]) -> Tally:
     """Count for the strict metric, over both levels, and the outer level's rates beside it."""
-
-    def outer(side: Sequence[set[Chunk]]) -> list[set[Chunk]]:
-        return [{chunk for chunk in chunks if chunk.level == 0} for chunks in side]
-
-    others = {"outer_": Counts(outer(gold), outer(predicted))}
-    return Tally(Counts(gold, predicted), others=others, revise=without_macro)
+    sides = [list(map(chunks_of, side)) for side in (gold, predicted)]
+    outer = ([{one for one in chunks if one.level == 0} for chunks in side] for side in sides)
+    return Tally(Counts(*sides), others={"outer_": Counts(*outer)}, revise=without_macro)
 
 
 def _tally_2018(tally: Tally) -> Tally:

@@ -6,7 +6,7 @@ from geistmed import plugins
 from geistmed.data.formats import ReadSettings
 from geistmed.data.locations import Data
 from geistmed.inference.evaluation.cautions import cautions
-from geistmed.inference.evaluation.labelled_set import LabelledSet, read_predictions
+from geistmed.inference.evaluation.matching import read_predictions, read_scored, with_levels
 from geistmed.inference.evaluation.metrics import check_metric, measure
 from geistmed.tasks.scores import Metrics
 
@@ -68,8 +68,11 @@ def score(settings: ScoreSettings) -> ScoreResult:
     """
     task = plugins.load("tasks", settings.task)
     check_metric(settings.metric, task)
-    gold = LabelledSet.read(settings.gold, settings, task)
-    predicted = read_predictions(settings.predicted, settings.gold, gold, settings, task)
+    gold = read_scored(settings.gold, settings, task)
+    gold = with_levels(gold, settings.gold, settings, task, settings.metric)
+    predicted = read_predictions(
+        settings.predicted, settings.gold, gold, settings, task, settings.metric
+    )
     metrics = measure(gold, predicted, task, settings.metric)
-    warnings = cautions(task, gold.documents, predicted.documents, "test")
-    return ScoreResult(task.name, len(gold.documents), metrics, warnings)
+    warnings = cautions(task, gold, predicted, "test")
+    return ScoreResult(task.name, len(gold), metrics, warnings)

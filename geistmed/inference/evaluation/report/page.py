@@ -1,23 +1,19 @@
 """The page of `geistmed evaluate --report`, and the plain data that its template shows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from geistmed.data.document import Document, Entity
 from geistmed.data.spans import trimmed
 from geistmed.errors import count_of
-from geistmed.inference.evaluation.report.frame import (
-    Piece,
-    passage,
-    stretches,
-    write_page,
-)
+from geistmed.inference.evaluation.report.frame import Piece, passage, stretches, write_page
 from geistmed.tasks.attributes import stated
 from geistmed.tasks.scores import Metrics, label_columns
 from geistmed.tasks.task import Task, averages
@@ -29,6 +25,7 @@ MAX_LABELS = 30  # in the matrix
 MAX_CURVES = 6
 SIZE = 300  # of a plot, in the units of its SVG
 
+Item = TypeVar("Item")
 Link = tuple[Entity, Entity, str]  # a relation's head, its tail and its label
 Pair = tuple[str | None, str | None]  # gold and predicted; None where no entity has the span
 
@@ -96,62 +93,33 @@ def _line(across: np.ndarray, up: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
-class WrongRelation:
-    """A relation that is "missed" or "spurious", with the text around its head and its tail."""
-
-    kind: str
-    label: str
-    passage: list[Piece]
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The passages that speak for a predicted label."""
-
-    label: str
-    is_right: bool
-    passages: list[tuple[float, str]]  # the share and the text of each
-
-
-@dataclass(frozen=True)
 class Mistake:
-    """A document with errors, and the passages that show them."""
+    """A document with errors.
+
+    Attributes:
+        passages: The stretches of its text that show them.
+        quotes: Its wrong relations, or its codes' evidence: the kind, a caption and the text.
+        labels: The wrong labels of the whole document, each with its kind.
+    """
 
     id: str
-    missed: list[str]
-    spurious: list[str]
+    note: str
     passages: list[list[Piece]]
-    note: str = ""
-    evidence: Sequence[Evidence] = ()
-    relations: Sequence[WrongRelation] = ()
+    quotes: list[tuple[str, str, list[Piece]]]
+    labels: dict[str, str] = field(default_factory=dict)
 
 
-def evidence_of(truth: Document, guess: Document) -> list[Evidence]:
-    evidence = []
-    for label, spans in guess.evidence.items():
-        passages = [(span["score"], guess.text[span["start"] : span["end"]]) for span in spans]
-        evidence.append(Evidence(label, label in (truth.labels or ()), passages))
-    return evidence
+def _errors(true: Set[Item], guessed: Set[Item]) -> dict[Item, str]:
+    return dict.fromkeys(true - guessed, "missed") | dict.fromkeys(guessed - true, "spurious")
 
 
-def entity_mistakes(
-    gold: Sequence[Document], predicted: Sequence[Document]
-) -> tuple[int, list[Mistake]]:
-    """Return how many documents have errors, and the documents with the most."""
-    cases = []
-    for truth, guess in zip(gold, predicted, strict=True):
-        true = set(map(_described, truth.entities or ()))
-        guessed = set(map(_described, guess.entities or ()))
-        true_links, guessed_links = _links(truth), _links(guess)
-        wrong_links = dict.fromkeys(true_links - guessed_links, "missed")
-        wrong_links |= dict.fromkeys(guessed_links - true_links, "spurious")
-        if errors := len(true ^ guessed) + len(wrong_links):
-            cases.append((errors, truth, true, guessed, wrong_links))
-    cases.sort(key=lambda case: -case[0])
-    return len(cases), [
-        _with_relations(_marked(truth, true, guessed), truth.text, wrong_links)
-        for _, truth, true, guessed, wrong_links in cases[:SHOWN]
-    ]
+def _spans(document: Document) -> set[Entity]:
+    """Put each entity's attributes into its label, so that a wrong one shows as an error."""
+    described = ((entity, ", ".join(stated(entity))) for entity in document.entities or ())
+    return {
+        replace(entity, label=f"{entity.label} ({attributes})") if attributes else entity
+        for entity, attributes in described
+    }
 
 
 def _links(document: Document) -> set[Link]:
@@ -159,66 +127,71 @@ def _links(document: Document) -> set[Link]:
     return {(entities[link.head], entities[link.tail], link.label) for link in document.relations}
 
 
-def _with_relations(mistake: Mistake, text: str, kinds: dict[Link, str]) -> Mistake:
-    """Add the first of a document's wrong relations, each with its head and its tail marked."""
-    relations = []
-    for (head, tail, label), kind in sorted(kinds.items())[:MAX_RELATIONS]:
+def _entity_mistake(truth: Document, guess: Document) -> Mistake:
+    true, guessed, text = _spans(truth), _spans(guess), truth.text
+    wrong, wrong_links = _errors(true, guessed), _errors(_links(truth), _links(guess))
+    kinds = wrong | dict.fromkeys(true & guessed, "right")
+    passages = [
+        passage(text, *part, kinds) for part in stretches(text, sorted(wrong)[:MAX_ENTITIES])
+    ]
+    quotes = []
+    for (head, tail, label), kind in sorted(wrong_links.items())[:MAX_RELATIONS]:
         ends = {replace(head, label="head"): kind, replace(tail, label="tail"): kind}
-        passages = (passage(text, *stretch, ends) for stretch in stretches(text, sorted(ends)))
-        relations.append(WrongRelation(kind, label, list(chain.from_iterable(passages))))
-    note = mistake.note + (f"; wrong relations: {len(kinds)}" if kinds else "")
-    if len(kinds) > MAX_RELATIONS:
-        note += f", of which the first {MAX_RELATIONS} are shown"
-    return replace(mistake, note=note, relations=relations)
-
-
-def _described(entity: Entity) -> Entity:
-    """Put an entity's attributes into its label, so that a wrong one shows as an error."""
-    attributes = ", ".join(stated(entity))
-    return replace(entity, label=f"{entity.label} ({attributes})") if attributes else entity
-
-
-def _marked(document: Document, true: set[Entity], guessed: set[Entity]) -> Mistake:
-    kinds = dict.fromkeys(true, "missed") | dict.fromkeys(guessed, "spurious")
-    kinds |= dict.fromkeys(true & guessed, "right")
-    wrong, text = sorted(true ^ guessed), document.text
+        pieces = chain(*(passage(text, *part, ends) for part in stretches(text, sorted(ends))))
+        quotes.append((kind, f"{kind} relation: {label}", list(pieces)))
     note = f"{len(true - guessed)} missed, {len(guessed - true)} spurious"
-    if len(wrong) > MAX_ENTITIES:
-        note += f"; the first {MAX_ENTITIES} are shown"
-    passages = [passage(text, *stretch, kinds) for stretch in stretches(text, wrong[:MAX_ENTITIES])]
-    return Mistake(document.id, [], [], passages, note)
+    if wrong_links:
+        note += f"; wrong relations: {len(wrong_links)}"
+    if len(wrong) > MAX_ENTITIES or len(wrong_links) > MAX_RELATIONS:
+        note += "; only the first are shown"
+    return Mistake(truth.id, note, passages, quotes)
 
 
-def label_mistakes(
+def _label_mistake(task: Task, truth: Document, guess: Document) -> Mistake:
+    true, scores = set(task.labels_of(truth)), guess.scores or {}
+    labels = {
+        f"{label} ({scores[label]:.2f})" if label in scores else label: kind
+        for label, kind in sorted(_errors(true, set(task.labels_of(guess))).items())
+    }
+    quotes = [
+        (
+            "right" if label in true else "spurious",
+            f"{label}, {span['score']:.0%}",
+            [Piece(guess.text[span["start"] : span["end"]], "", [])],
+        )
+        for label, spans in guess.evidence.items()
+        for span in spans
+    ]
+    passages = [[Piece(text[:MAX_TEXT], "", [])] for text in truth.texts]
+    unshown = sum(len(text[MAX_TEXT:]) for text in truth.texts)
+    more = count_of(unshown, "more character is", "more characters are")
+    return Mistake(truth.id, f"{more} not shown" if unshown else "", passages, quotes, labels)
+
+
+def _badness(task: Task, truth: Document, guess: Document) -> float | None:
+    """Count the wrong entities and relations, or add up how far wrong labels' scores are off."""
+    if guess.entities is not None:
+        return len(_spans(truth) ^ _spans(guess)) + len(_links(truth) ^ _links(guess)) or None
+    true, scores = set(task.labels_of(truth)), guess.scores or {}
+    wrong = sorted(true ^ set(task.labels_of(guess)))
+    return sum(abs((name in true) - scores.get(name, 0.0)) for name in wrong) if wrong else None
+
+
+def worst_mistakes(
     task: Task, gold: Sequence[Document], predicted: Sequence[Document]
 ) -> tuple[int, list[Mistake]]:
-    """Return how many documents have errors, and those whose wrong scores are furthest off."""
-    cases = []
-    for truth, guess in zip(gold, predicted, strict=True):
-        true, guessed = set(task.labels_of(truth)), set(task.labels_of(guess))
-        if true != guessed:
-            scores = guess.scores or {}
-            wrong = sorted(true ^ guessed)
-            distance = sum(abs((label in true) - scores.get(label, 0.0)) for label in wrong)
-            cases.append((distance, truth, true - guessed, guessed - true, guess))
-    cases.sort(key=lambda case: -case[0])
-
-    mistakes = []
-    for _, truth, *wrong_labels, guess in cases[:SHOWN]:
-        scores = guess.scores or {}
-        texts = truth.texts
-        unshown = sum(len(text[MAX_TEXT:]) for text in texts)
-        missed, spurious = (
-            [f"{label} ({scores[label]:.2f})" if label in scores else label for label in labels]
-            for labels in map(sorted, wrong_labels)
-        )
-        passages = [[Piece(text[:MAX_TEXT], "", [])] for text in texts]
-        more = count_of(unshown, "more character is", "more characters are")
-        note = f"{more} not shown" if unshown else ""
-        mistakes.append(
-            Mistake(truth.id, missed, spurious, passages, note, evidence_of(truth, guess))
-        )
-    return len(cases), mistakes
+    """Return how many documents have errors, and the worst of them."""
+    cases = [
+        (badness, truth, guess)
+        for truth, guess in zip(gold, predicted, strict=True)
+        if (badness := _badness(task, truth, guess)) is not None
+    ]
+    return len(cases), [
+        _label_mistake(task, truth, guess)
+        if guess.entities is None
+        else _entity_mistake(truth, guess)
+        for _, truth, guess in sorted(cases, key=lambda case: -case[0])[:SHOWN]
+    ]
 
 
 def write_report(
@@ -234,15 +207,7 @@ def write_report(
     gold, predicted = list(map(trimmed, gold)), list(map(trimmed, predicted))
     has_entities = predicted[0].entities is not None
     has_matrix = has_entities or predicted[0].label is not None
-    wrong, mistakes = (
-        entity_mistakes(gold, predicted) if has_entities else label_mistakes(task, gold, predicted)
-    )
-    pairs = zip(gold, predicted, strict=True)
-    right = [
-        (truth, guess)
-        for truth, guess in pairs
-        if guess.evidence and task.items(truth) == task.items(guess)
-    ]
+    wrong, mistakes = worst_mistakes(task, gold, predicted)
     tables = {
         key.removeprefix("per_"): table
         for key, table in metrics.items()
@@ -260,7 +225,6 @@ def write_report(
             kind: list(dict.fromkeys(name for row in table.values() for name in averages(row)))
             for kind, table in tables.items()
         },
-        examples=[(truth.id, evidence_of(truth, guess)) for truth, guess in right[:SHOWN]],
         confusion=confusion(gold, predicted) if has_matrix else None,
         curves=curves(task, gold, predicted),
         size=SIZE,
