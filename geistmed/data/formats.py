@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass, field, fields
-from pathlib import Path
 from typing import Any
 
 from geistmed.data.document import Document
@@ -180,6 +179,7 @@ class Format:
             document whose id is empty is given one, and its spans are checked against its text.
             Raise `GeistmedError` for a fault in the file, or yield it for one in a single record.
             A compressed file arrives as it is. A file in a zip arrives under a path of its own.
+            (The built-in formats get an `OpenFile` for the path.)
         suffixes: The endings of its files, in lower case. `.gz` and its like are looked past.
         recognises: For an ending that formats share, says whether a file is of this one. It takes
             the arguments of `read`. Installed formats are asked before the built-in ones.
@@ -187,9 +187,9 @@ class Format:
         writer: Makes the format one that `--out-format` takes.
     """
 
-    read: Callable[[Path, ReadSettings, Annotation | None], Iterable[Read]]
+    read: Callable[[Any, ReadSettings, Annotation | None], Iterable[Read]]
     suffixes: tuple[str, ...] = ()
-    recognises: Callable[[Path, ReadSettings, Annotation | None], bool] | None = None
+    recognises: Callable[[Any, ReadSettings, Annotation | None], bool] | None = None
     one_document: bool = False
     writer: Writer | None = None
 

@@ -22,7 +22,7 @@ _HUB_SOURCE = re.compile(
     rf"(?P<id>{_HUB_ID})(?:@(?P<revision>[^,\s]+))?"
     r"(?:,config=(?P<config>[^,]+)|,split=(?P<split>[^,]+))*"
 )
-_HIDDEN = (".", "~$", "__MACOSX")  # `~$` starts the lock file of an open workbook
+HIDDEN = (".", "~$", "__MACOSX")  # `~$` starts the lock file of an open workbook
 _ENDING = r"\.(txt|md|(nd)?jsonl?|[ct]sv|xlsx?|docx?|pdf|xm[il]|conllu?|parquet|zip|[gx]z|bz2|zst)"
 _FILE_NAME = re.compile(rf"{_ENDING}\Z", re.IGNORECASE)
 # These marks end no sentence: `Meine Briefe.csv.`, `Meine Briefe/..`, `Meine Briefe/202?`.
@@ -204,7 +204,7 @@ def files_below(folder: Path, visited: frozenset[Path] = frozenset()) -> Iterato
     if (real := folder.resolve()) in visited:  # a link that leads in a circle
         return
     for path in folder.iterdir():
-        if path.name.startswith(_HIDDEN):
+        if path.name.startswith(HIDDEN):
             continue
         if path.is_dir():
             yield from files_below(path, visited | {real})

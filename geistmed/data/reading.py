@@ -4,25 +4,26 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from geistmed import plugins
+from geistmed.data.archives import open_archive, real_path
 from geistmed.data.checks import checked
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.locations import (
+    HIDDEN,
     Data,
     InMemory,
     NamedFiles,
     Source,
     as_sources,
     describe,
-    files_below,
     hub_source,
     source_files,
     source_name,
@@ -30,17 +31,19 @@ from geistmed.data.locations import (
 )
 from geistmed.data.readers import text
 from geistmed.data.readers.arrow import read_hub
-from geistmed.data.readers.inception import read_projects
+from geistmed.data.readers.inception import Listing, read_projects
 from geistmed.data.readers.jsonl import JSONL
 from geistmed.data.readers.memory import read_memory
-from geistmed.data.readers.study import study_files
+from geistmed.data.readers.study import is_study
 from geistmed.data.streams import (
+    AnyPath,
+    File,
+    OpenFile,
     is_archive,
     is_larger,
-    open_archive,
     open_bytes,
     opened,
-    real_path,
+    parent_of,
     suffix_of,
     unpacked,
 )
@@ -167,26 +170,33 @@ class _Reader:
             return self._complete(rows, str(source), prefix)
         if isinstance(source, NamedFiles):
             root = Path(os.path.commonpath([os.path.abspath(file.parent) for file in files]))
-            return self._files(files, root, is_prefixed=len(files) > 1)
+            return self._files([(_relative(file, root), file) for file in files], len(files) > 1)
         if hub := hub_source(source):
             rows = read_hub(hub, self.settings, self.annotation)
             return self._complete(rows, str(source), prefix)
         if (root := source_root(source)).is_file():
-            return self._file(root, _stems(files, root.parent)[0], prefix, alone)
-        return self._folder(files, root, os.fspath(source))
+            return self._file(root, _stem(_relative(root, root.parent)), prefix, alone)
+        return self._folder(
+            {_relative(file, root): file for file in files}, root, os.fspath(source)
+        )
 
-    def _files(self, files: Sequence[Path], root: Path, is_prefixed: bool = True) -> Iterator[Read]:
-        for file, stem in zip(files, _stems(files, root), strict=True):
-            yield from self._file(file, stem, f"{_relative(file, root)}:" if is_prefixed else "")
+    def _files(
+        self, files: Collection[tuple[PurePath, AnyPath]], is_prefixed: bool = True
+    ) -> Iterator[Read]:
+        """Read files under their stems. Those that share one keep their endings."""
+        counts = Counter(_stem(path) for path, _ in files)
+        for path, file in files:
+            stem = _stem(path) if counts[_stem(path)] == 1 else path.as_posix()
+            yield from self._file(file, stem, f"{path.as_posix()}:" if is_prefixed else "")
 
-    def _folder(self, files: Sequence[Path], root: Path, name: str) -> Iterator[Read]:
-        def read_file(file: Path, document: str) -> Iterator[Read]:
+    def _folder(self, files: Listing, root: AnyPath, name: str) -> Iterator[Read]:
+        def read_file(file: AnyPath, document: str) -> Iterator[Read]:
             return self._file(file, document, f"{document}:")
 
         projects, files = read_projects(files, root, self.settings, self.annotation, read_file)
         if projects is None:
-            files = data_files(files, self.chosen_format, name, self.annotation) if files else []
-            yield from self._files(files, root)
+            paths = _data_files(files, self.chosen_format, name, self.annotation)
+            yield from self._files([(path, files[path]) for path in paths])
             return
         if files:
             unread = count_of(
@@ -195,15 +205,15 @@ class _Reader:
             log.warning("%s: %s not read.", name, unread)
         yield from projects
 
-    def _file(self, file: Path, stem: str, prefix: str, alone: bool = False) -> Iterator[Read]:
+    def _file(self, path: AnyPath, stem: str, prefix: str, alone: bool = False) -> Iterator[Read]:
         """Read one file. `stem` names a file that is one document, and `prefix` leads numbers."""
         try:
-            if is_archive(file):
-                yield from self._archive(file, f"{stem}/" if prefix else "")
+            if is_archive(path):
+                yield from self._archive(path, f"{stem}/" if prefix else "")
                 return
-            with opened(file) as shared:
-                file_format = self.chosen_format or self._detect(shared.path, alone)
-                records = file_format.read(shared.path, self.settings, self.annotation)
+            with opened(path) as file:
+                file_format = self.chosen_format or self._detect(file, alone)
+                records = file_format.read(file, self.settings, self.annotation)
                 name = stem if file_format.one_document else ""
                 yield from self._complete(records, str(file), prefix, name)
         except GeistmedError as error:
@@ -213,22 +223,23 @@ class _Reader:
                 raise
             yield GeistmedError(f"{error.filename}: {error.strerror}.")
 
-    def _archive(self, file: Path, id_prefix: str) -> Iterator[Read]:
+    def _archive(self, file: AnyPath, id_prefix: str) -> Iterator[Read]:
         if self.nesting >= MAX_NESTING:
             raise GeistmedError(f"{file} lies in too many archives. Unpack them.")
-        inner = replace(self, nesting=self.nesting + 1)
-        with open_archive(file) as folder:
-            if not (files := sorted(files_below(folder))):
+        with open_archive(file) as (folder, names):
+            paths = sorted(name.split("/") for name in names)
+            paths = [parts for parts in paths if not any(p.startswith(HIDDEN) for p in parts)]
+            if not paths:
                 raise GeistmedError(f"{file} is empty: it holds no files.")
-            # A zip of one folder is read as that folder.
-            tops = {member.relative_to(folder).parts[0] for member in files}
-            root = folder / tops.pop() if len(tops) == 1 and files[0].parent != folder else folder
-            for record in inner._folder(files, root, str(file)):
+            if len(paths[0]) > 1 and paths[0][0] == paths[-1][0]:  # a zip of one folder is that
+                folder, paths = folder / paths[0][0], [parts[1:] for parts in paths]
+            files: Listing = {PurePath(*parts): folder.joinpath(*parts) for parts in paths}
+            for record in replace(self, nesting=self.nesting + 1)._folder(files, folder, str(file)):
                 if isinstance(record, Document) and id_prefix:
                     record = replace(record, id=type(record.id)(id_prefix + record.id))
                 yield record
 
-    def _detect(self, file: Path, alone: bool) -> Format:
+    def _detect(self, file: OpenFile, alone: bool) -> Format:
         """Return a file's format. Plain text is split if it is a whole corpus, or too large."""
         file_format = detect_format(file, self.settings, self.annotation)
         limit = MAX_LETTER_BYTES if self.is_corpus else MAX_DOCUMENT_BYTES
@@ -262,20 +273,14 @@ def _readable(records: Iterable[Read], skip: Skip | None) -> Iterator[Document]:
             skip(record)
 
 
-def _relative(file: Path, root: Path) -> str:
+def _relative(file: Path, root: Path) -> PurePath:
     # A name from an old archive need not be UTF-8, and an id must be writable.
-    name = os.path.relpath(file, root).replace(os.sep, "/")
-    return os.fsencode(name).decode(errors="backslashreplace")
+    return PurePath(os.fsencode(os.path.relpath(file, root)).decode(errors="backslashreplace"))
 
 
-def _stems(files: Sequence[Path], root: Path) -> list[str]:
-    """Return `2024/Weil` for `2024/Weil.txt`, unless another file would get the same name."""
-    stems = [_relative(unpacked(file).with_suffix(""), root) for file in files]
-    counts = Counter(stems)
-    return [
-        stem if counts[stem] == 1 else _relative(file, root)
-        for file, stem in zip(files, stems, strict=True)
-    ]
+def _stem(path: PurePath) -> str:
+    """Return `2024/Weil` for `2024/Weil.txt`."""
+    return unpacked(path).with_suffix("").as_posix()
 
 
 LETTER_SUFFIXES = (".pdf", ".docx")
@@ -318,12 +323,12 @@ _REFUSED_STARTS = {
 }
 
 
-def _refuse_ending(file: Path) -> None:
+def _refuse_ending(file: File) -> None:
     if remedy := _REFUSED_ENDINGS.get(suffix := suffix_of(file)):
         raise GeistmedError(f"{file}: {suffix} files are not read. {remedy}")
 
 
-def _refuse_content(file: Path) -> None:
+def _refuse_content(file: File) -> None:
     with open_bytes(file) as stream:  # as bytes, since it need not be text
         start = stream.read(20_000).replace(b"\0", b"").decode("latin-1")
     start = start.lstrip("\xef\xbb\xbf\xff\xfe \t\r\n")
@@ -335,11 +340,13 @@ def _refuse_content(file: Path) -> None:
 def _with_real_paths(plugin: Format) -> Format:
     """Wrap a plugin's format, so that it gets a path that it can open for a file in a zip too."""
 
-    def read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
-        with real_path(file) as path:
+    def read(
+        file: OpenFile, settings: ReadSettings, annotation: Annotation | None
+    ) -> Iterator[Read]:
+        with real_path(file.path) as path:
 
             def in_archive(message: object) -> str:
-                return str(message).replace(str(path.parent), str(file.parent))
+                return str(message).replace(str(path.parent), str(PurePath(str(file)).parent))
 
             try:
                 for record in plugin.read(path, settings, annotation):
@@ -350,8 +357,8 @@ def _with_real_paths(plugin: Format) -> Format:
             except GeistmedError as error:
                 raise GeistmedError(in_archive(error)) from error
 
-    def recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
-        with real_path(file) as path:
+    def recognises(file: OpenFile, settings: ReadSettings, annotation: Annotation | None) -> bool:
+        with real_path(file.path) as path:
             return _recognises(plugin, path, settings, annotation)
 
     return replace(plugin, read=read, recognises=recognises if plugin.recognises else None)
@@ -373,63 +380,65 @@ def _formats() -> list[Format]:
 
 
 def _recognises(
-    candidate: Format, file: Path, settings: ReadSettings, annotation: Annotation | None
+    candidate: Format, file: File, settings: ReadSettings, annotation: Annotation | None
 ) -> bool:
     return candidate.recognises is None or candidate.recognises(file, settings, annotation)
 
 
-def data_files(
-    files: Sequence[Path], chosen: Format | None, source: str, annotation: Annotation | None
-) -> list[Path]:
+def _data_files(
+    listing: Listing, chosen: Format | None, source: str, annotation: Annotation | None
+) -> list[PurePath]:
     """List the files of a folder that are read. The others are counted in a warning."""
-    text_stems = {file.with_suffix("") for file in files if file.suffix.lower() == ".txt"}
+    text_stems = {path.with_suffix("") for path in listing if path.suffix.lower() == ".txt"}
+    tables = (path for path in listing if path.name == "letters.csv")
+    studies = {path.parent for path in tables if is_study(parent_of(listing[path]))}
 
-    def has_text_twin(file: Path, *suffixes: str) -> bool:
-        return suffix_of(file) in suffixes and file.with_suffix("") in text_stems
+    def has_text_twin(path: PurePath, *suffixes: str) -> bool:
+        return suffix_of(path) in suffixes and path.with_suffix("") in text_stems
 
-    # brat's two files are one document, which is read through its text.
-    files = [file for file in files if not has_text_twin(file, ".ann")]
-    files = study_files(files)
-    files = [file for file in files if not _NO_DATA.fullmatch(file.name)]
+    def is_read_with_another(path: PurePath) -> bool:
+        is_further_table = path.parent in studies and path.name != "letters.csv"
+        return is_further_table or has_text_twin(path, ".ann")
+
+    def is_side_file(path: PurePath) -> bool:
+        if suffix_of(path) == ".xml" and not chosen:  # most XML is of no format that is read
+            takers = (candidate for candidate in candidates if ".xml" in candidate.suffixes)
+            with opened(listing[path]) as file:
+                return not any(_recognises(one, file, ReadSettings(), annotation) for one in takers)
+        # Beside labelled data a PDF is the guidelines, and beside its text it is the original.
+        is_letter = suffix_of(path) in LETTER_SUFFIXES
+        return is_letter and (annotation is not None or has_text_twin(path, *LETTER_SUFFIXES))
+
+    paths = [p for p in listing if not (is_read_with_another(p) or _NO_DATA.fullmatch(p.name))]
     candidates = [chosen] if chosen else _formats()
     suffixes = {suffix for candidate in candidates for suffix in candidate.suffixes}
-    known = [file for file in files if suffix_of(file) in suffixes]
-
-    def is_side_file(file: Path) -> bool:
-        if suffix_of(file) == ".xml" and not chosen:  # most XML is of no format that is read
-            takers = (candidate for candidate in candidates if ".xml" in candidate.suffixes)
-            return not any(_recognises(taker, file, ReadSettings(), annotation) for taker in takers)
-        # Beside labelled data a PDF is the guidelines, and beside its text it is the original.
-        is_letter = suffix_of(file) in LETTER_SUFFIXES
-        return is_letter and (annotation is not None or has_text_twin(file, *LETTER_SUFFIXES))
-
-    readable = [file for file in known if not is_side_file(file)] or known
+    known = [path for path in paths if suffix_of(path) in suffixes]
+    readable = [path for path in known if not is_side_file(path)] or known
     # Beside other data, an archive is likely a copy of it.
-    readable = readable or list(filter(is_archive, files)) or (files if chosen else [])
+    readable = readable or list(filter(is_archive, paths)) or (paths if chosen else [])
     if not readable:
-        for file in files[:1]:
-            _refuse_ending(file)
-            _refuse_content(file)
+        for path in paths[:1]:
+            _refuse_ending(listing[path])
+            _refuse_content(listing[path])
         raise GeistmedError(f"{source} holds no file in a known format. Name one with --format.")
-    if unread := sorted(set(files) - set(readable)):
+    if unread := sorted(set(paths) - set(readable)):
         log.warning(
             "%s: %d of %d files are not read, because of their endings. The first is %s.",
-            *(source, len(unread), len(files), unread[0].name),
+            *(source, len(unread), len(paths), unread[0].name),
         )
     return readable
 
 
-def detect_format(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Format:
+def detect_format(file: File, settings: ReadSettings, annotation: Annotation | None) -> Format:
     """Return the format of a file, going by its ending and then by its content."""
     suffix = suffix_of(file)
     if not any(suffix in candidate.suffixes for candidate in _formats()):
         _refuse_ending(file)
         suffix = ""  # an ending such as `.de` or `.train` says nothing
-    with opened(file) as shared:
+    with opened(file) as file:
         for candidate in _formats():
             if candidate is JSONL:  # the formats from here on go by the look of a text
-                _refuse_content(shared.path)
-            takes_ending = suffix in candidate.suffixes
-            if takes_ending and _recognises(candidate, shared.path, settings, annotation):
+                _refuse_content(file)
+            if suffix in candidate.suffixes and _recognises(candidate, file, settings, annotation):
                 return candidate
     raise GeistmedError(f"{file} is in no known format. Name one with --format.")

@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 import zipfile
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -15,7 +14,6 @@ from geistmed import plugins
 from geistmed.data import reading
 from geistmed.data.document import Document
 from geistmed.data.formats import Format
-from geistmed.data.streams import open_archive
 from geistmed.errors import GeistmedError
 from tests.data.samples import ROWS, pairs, read, save, table
 
@@ -63,23 +61,13 @@ def test_a_damaged_member_is_found_before_the_first_document(tmp_path):
         read(tmp_path / "a.zip")
 
 
-def test_a_path_in_a_zip_answers_as_the_unpacked_one_does(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    zip_file(Path("a.zip"), {"a/b/c.txt": "eins", "a/d.ann": "zwei", "e": "", "f/": ""})
-    shutil.unpack_archive("a.zip", "plain")
-    save(tmp_path / "beside.txt", "drei")
-
-    def answers(root):
-        paths = [root / name for name in ("a", "a/b/c.txt", "a/d.txt", "e", "../beside.txt")]
-        matches = [sorted(root.glob(pattern)) for pattern in ("a/*", "*/*/c.*", "g/*")]
-        return (
-            [(path.exists(), path.is_dir(), path.is_file() and path.read_text()) for path in paths],
-            [[path.relative_to(root).as_posix() for path in match] for match in matches],
-            (root / "a/d.txt").with_suffix(".ann").absolute().stat().st_size,
-        )
-
-    with open_archive(Path("a.zip")) as root:
-        assert answers(root) == answers(Path("plain"))
+def test_a_zip_reads_as_it_would_once_unpacked(tmp_path):
+    names = ["a/b/c.txt", "./a/[d].txt", "//e.txt", "a/.f/g.txt", "a b/h.txt", "a.txt", "i/"]
+    file = zip_file(tmp_path / "a.zip", {name: f"Brief {name}" for name in names})
+    with zipfile.ZipFile(file) as archive:
+        archive.extractall(tmp_path / "plain")
+    assert read(file) == read(tmp_path / "plain")
+    assert len(read(file)) == 5
 
 
 def test_a_plugin_gets_a_real_path_with_its_siblings(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from geistmed.data import streams
+from geistmed.data import archives
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import WriteSettings
 from geistmed.data.readers.cas import CAS
@@ -230,7 +230,7 @@ def test_a_zip_reads_as_its_folder_within_a_limit(tmp_path, monkeypatch):
     file = zipped(tmp_path / "briefe")
     assert read(file) == read(tmp_path / "briefe")
     assert read(file)[1].origin == f"{file}/briefe/b.jsonl, line 1"
-    monkeypatch.setattr(streams, "MAX_BYTES", 10)
+    monkeypatch.setattr(archives, "MAX_BYTES", 10)
     with pytest.raises(GeistmedError, match="the limit is"):
         read(file)
 

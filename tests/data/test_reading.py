@@ -206,13 +206,16 @@ def test_what_cannot_be_read_is_named(tmp_path, monkeypatch, name, content, mess
         read(tmp_path / name)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le"])
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 def test_a_first_umlaut_may_come_late(tmp_path, encoding, suffix):
     letter = "Kein Befund.\n" * 200_000 + "Grüße"
     pack = PACKERS.get(suffix, bytes)
     (file := tmp_path / f"a.txt{suffix}").write_bytes(pack(letter.encode(encoding)))
     assert read(file, format="text")[0].text == letter
+    file.write_bytes(pack(letter.encode("cp1252")))  # which its first megabyte does not show
+    with pytest.raises(GeistmedError, match=r"line 200001: .* in UTF-8"):
+        read(file, format="text")
 
 
 def test_mixed_encodings_are_named(tmp_path, caplog):
@@ -269,7 +272,7 @@ def test_one_pass_opens_a_file_once(tmp_path):
 
 def test_plain_files_need_no_heavy_library_and_others_name_their_extra(tmp_path):
     without = """
-        cassis clevercsv conllu datasets docx faker huggingface_hub lxml numpy openpyxl pandas
+        cassis conllu datasets docx faker huggingface_hub lxml numpy openpyxl pandas
         pyarrow pypdfium2 scipy torch
     """
     files = {

@@ -266,3 +266,21 @@ def test_other_columns_travel_as_meta(tmp_path):
 
 def test_a_header_without_rows_holds_no_documents(tmp_path):
     assert read(save(tmp_path / "a.csv", "id,text,entities,patient\n"), "spans") == []
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("header", [[], [("Brief", "Fach")]])
+def test_letters_with_more_lines_and_commas_than_their_table(tmp_path, separator, header):
+    letter = "Herr Öz, geb. 1950\nHb\t12,1\tg/dl\nKein Fieber, kein Husten; 0,4 mg\n" * 30
+    rows = [(f"{text}\n{letter}", label) for text, label in ROWS]
+    file = save(tmp_path / "a.csv", table(header + rows, separator))
+    assert pairs(file) == rows
+    assert [document.text for document in read(file)] == [text for text, _ in rows]
+
+
+def test_a_first_cell_that_hides_the_separator_is_asked_about(tmp_path):
+    rows = [("A", "Kein Befund\n" * 20_000), ("B", "Alles gut, so weit")]
+    file = save(tmp_path / "a.csv", table(rows, ";"))
+    with pytest.raises(GeistmedError, match="the separator is not clear"):
+        read(file)
+    assert read(file, delimiter=";", text_column="2")[0].text == rows[0][1]

@@ -15,18 +15,18 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 from docx.opc.package import OpcPackage
 from docx.opc.part import XmlPart
 from docx.oxml import parse_xml
 
+from geistmed.data.archives import check_size
 from geistmed.data.pages import characters
 from geistmed.data.pages.characters import NEEDS_OCR, as_script, check_box, in_font
 from geistmed.data.pages.html import html_text
 from geistmed.data.pages.word_styles import Numbering, Styles, W, find, is_on, spell_number, value
-from geistmed.data.streams import check_size, decode
+from geistmed.data.streams import decode
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ Piece = tuple[str, int]  # some text, and 1 if it is raised or -1 if it is lower
 
 def word_text(content: bytes, where: str) -> str:
     """Return the headers, body, notes and footers of a `.docx` file. `where` is for messages."""
-    check_size(zipfile.ZipFile(io.BytesIO(content)), Path(where))
+    check_size(zipfile.ZipFile(io.BytesIO(content)), where)
     main = _related(OpcPackage.open(io.BytesIO(content)), "officeDocument")
     if (body := find(_xml(main), "body")) is None:
         raise GeistmedError(f"{where} is no ordinary Word document. Save it again as .docx.")

@@ -10,7 +10,7 @@ from typing import Any
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.layout.records import read_records
 from geistmed.data.locations import HUB_PREFIX, HubSource
-from geistmed.data.streams import ArchivePath, open_bytes
+from geistmed.data.streams import File, open_bytes, parent_of
 from geistmed.errors import GeistmedError, require_extra
 
 BATCH_ROWS = 64
@@ -100,7 +100,7 @@ def _arrow_batches(stream: Any) -> tuple[Any, Iterable[Any]]:
 
 def _read(
     schema_and_batches: Callable[[Any], tuple[Any, Iterable[Any]]],
-    file: Path,
+    file: File,
     settings: ReadSettings,
     annotation: Annotation | None,
 ) -> Iterator[Read]:
@@ -110,7 +110,7 @@ def _read(
     with open_bytes(file) as stream:
         try:
             # Parquet seeks back and forth, and in a zip each step back unpacks the file anew.
-            seekable = io.BytesIO(stream.read()) if isinstance(file, ArchivePath) else stream
+            seekable = stream if isinstance(parent_of(file), Path) else io.BytesIO(stream.read())
             schema, batches = schema_and_batches(seekable)
             info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
             rows = (row for batch in batches for row in batch.to_pylist())

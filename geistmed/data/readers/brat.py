@@ -22,7 +22,7 @@ from geistmed.data.formats import (
 from geistmed.data.readers.text import read_whole
 from geistmed.data.spans import attribute_value, entity_of, label_name, shown
 from geistmed.data.spelling import FILE_NAME, Spelling, with_files
-from geistmed.data.streams import BOM, open_text
+from geistmed.data.streams import BOM, AnyPath, File, open_text, parent_of, suffix_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ def _type_name(spelled: str) -> str:
     return label_name(TYPE_NAME.unescape(spelled))
 
 
-def _spans(lines: Sequence[str], file: Path) -> Iterator[_Span]:
+def _spans(lines: Sequence[str], file: File) -> Iterator[_Span]:
     for number, line in enumerate(lines, 1):
         if match := _SPAN.fullmatch(line.strip()):
             pairs = (map(int, pair.split()) for pair in match[3].split(";"))
@@ -96,7 +96,7 @@ def _fits(span: _Span, text: str, positions: Sequence[int]) -> bool:
     return not span.quoted or covered.replace(BOM, "").split() == quoted_words
 
 
-def _entities(spans: list[_Span], text: str, file: Path) -> list[Entity]:
+def _entities(spans: list[_Span], text: str, file: File) -> list[Entity]:
     """Place the spans by the first counting under which each covers the text that it quotes."""
     fewest_misfits = spans
     for positions in _countings(text):
@@ -120,7 +120,7 @@ def _entity(span: _Span, text: str, positions: Sequence[int]) -> Entity:
     return entity_of(parts, span.label)
 
 
-def _annotated(document: Document, file: Path) -> Document:
+def _annotated(document: Document, file: File) -> Document:
     with open_text(file) as stream:
         lines = list(stream)
     spans = list(_spans(lines, file))  # first, since any line may refer to a later one
@@ -157,12 +157,12 @@ def _annotated(document: Document, file: Path) -> Document:
     return replace(document, entities=tuple(entities), relations=relations).edit_entities(sort=True)
 
 
-def _sibling(file: Path, suffix: str) -> Path:
-    in_capitals = file.with_suffix(suffix.upper())
-    return in_capitals if in_capitals.is_file() else file.with_suffix(suffix)
+def _sibling(file: File, suffix: str) -> AnyPath:
+    in_capitals = parent_of(file) / (file.stem + suffix.upper())
+    return in_capitals if in_capitals.is_file() else parent_of(file) / (file.stem + suffix)
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
     text_file, ann_file = _sibling(file, ".txt"), _sibling(file, ".ann")
     needs_spans = wanted_field(annotation) == "entities"
     for needed in (text_file, ann_file) if needs_spans else (text_file,):
@@ -170,7 +170,8 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
             raise GeistmedError(f"{file} needs {needed.name} beside it.")
     # A document without an id is named after its path, which is right unless that is escaped.
     unescaped = FILE_NAME.unescape(file.stem)
-    document = Document("" if unescaped == file.stem else unescaped, read_whole(text_file))
+    text = read_whole(file if file.name == text_file.name else text_file)
+    document = Document("" if unescaped == file.stem else unescaped, text)
     if ann_file.is_file():
         try:
             document = _annotated(document, ann_file)
@@ -242,7 +243,7 @@ _HOLDS = frozenset({"entities", "fragments", "attributes", "code", "code_system"
 BRAT = Format(
     read=_read,
     suffixes=(".txt", ".ann"),
-    recognises=lambda file, *_: _sibling(file, ".ann").is_file() or file.suffix.lower() == ".ann",
+    recognises=lambda file, *_: _sibling(file, ".ann").is_file() or suffix_of(file) == ".ann",
     one_document=True,
     writer=Writer(write=_write, folder=True, holds=_HOLDS),
 )

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from geistmed.data.annotations import Inventory, Link, relations_of
+from geistmed.data.archives import absolute
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import (
     Annotation,
@@ -30,7 +31,7 @@ from geistmed.data.layout.columns import fold
 from geistmed.data.readers.jsonl import parse_json
 from geistmed.data.spans import attribute_text, attribute_value, label_name
 from geistmed.data.spelling import FILE_NAME, Spelling, with_files
-from geistmed.data.streams import head, open_bytes, open_text, suffix_of
+from geistmed.data.streams import File, head, open_bytes, open_text, parent_of, suffix_of
 from geistmed.errors import GeistmedError, require_extra
 from geistmed.spool import spooled
 
@@ -96,11 +97,13 @@ def _stand_in(reference: re.Match[bytes]) -> bytes:
     return b"&#%d;" % (code + _FIRST_STAND_IN if code < 32 else code)
 
 
-def _load_xmi(file: Path, needs_labels: bool) -> Any:
+def _load_xmi(file: File, needs_labels: bool) -> Any:
     import cassis
 
-    folders = file.absolute().parents[:3]
-    type_files = [path for folder in folders for path in folder.glob("[Tt]ype[Ss]ystem.xml")]
+    folder = absolute(parent_of(file))
+    folders = (folder, parent_of(folder), parent_of(parent_of(folder)))
+    paths = (folder / name for folder in folders for name in ("TypeSystem.xml", "typesystem.xml"))
+    type_files = [path for path in paths if path.is_file()]
     if not type_files and needs_labels:
         raise GeistmedError(f"{file} needs the export's TypeSystem.xml in its folder.")
     types = _parse_types(type_files[0].read_bytes()) if type_files else cassis.TypeSystem()
@@ -110,7 +113,7 @@ def _load_xmi(file: Path, needs_labels: bool) -> Any:
     return cassis.load_cas_from_xmi(io.BytesIO(xml), types, lenient=not needs_labels)
 
 
-def _load(file: Path, needs_labels: bool) -> tuple[Any, str]:
+def _load(file: File, needs_labels: bool) -> tuple[Any, str]:
     """Return the file's CAS and its text."""
     require_extra("annotation", "cassis")
     import cassis
@@ -161,7 +164,7 @@ def _likely_label_features(layer: Any) -> list[str]:
     return [name for name in names if name not in CODE_FEATURES] or names
 
 
-def _label_feature(layer: Any, file: Path) -> str | None:
+def _label_feature(layer: Any, file: File) -> str | None:
     """Return the feature with the label, or None for a layer whose own name is the label."""
     names = _likely_label_features(layer)
     if len(names) > 1:
@@ -170,7 +173,7 @@ def _label_feature(layer: Any, file: Path) -> str | None:
     return names[0] if names else None
 
 
-def _named_layers(cas: Any, wanted: str, file: Path) -> dict[Any, str | None]:
+def _named_layers(cas: Any, wanted: str, file: File) -> dict[Any, str | None]:
     """Return the layers that `wanted` names, each with the feature that holds its label."""
     chosen: dict[Any, str | None] = {}
     layers = [
@@ -232,7 +235,7 @@ def _links(structure: Any) -> Iterator[Link]:
                 yield Link(getattr(slot, "role", None) or feature.name, id(structure), id(target))
 
 
-def _annotated(document: Document, cas: Any, wanted: str | None, file: Path) -> Document:
+def _annotated(document: Document, cas: Any, wanted: str | None, file: File) -> Document:
     """Return the document with the spans of the `wanted` layer, or of all the user's layers."""
     by_layer = defaultdict(list)
     for structure in cas.select("uima.tcas.Annotation"):
@@ -255,7 +258,7 @@ def _annotated(document: Document, cas: Any, wanted: str | None, file: Path) -> 
     return replace(document, entities=tuple(entities), relations=relations).edit_entities(sort=True)
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
     cas, text = _load(file, needs_labels=annotation is not None)
     # INCEpTION names the file after the annotator, and keeps the document's name in the title.
     metadata = cas.select(METADATA) if cas.typesystem.contains_type(METADATA) else []
@@ -270,7 +273,7 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
     yield document
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     if suffix_of(file) == ".json":
         return any(f'"%{key}"' in head(file) for key in ("TYPES", "FEATURE_STRUCTURES"))
     if suffix_of(file) == ".xmi":

@@ -18,7 +18,7 @@ from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
 from geistmed.data.layout.columns import NAMES, Row, find_column, fold
 from geistmed.data.spans import TAG, check_tag, shown, tagged_entities, token_spans
-from geistmed.data.streams import BOM, head, open_text, suffix_of
+from geistmed.data.streams import BOM, File, head, open_text, suffix_of
 from geistmed.errors import GeistmedError, count_of
 from geistmed.outputs import PathLike
 
@@ -146,7 +146,7 @@ def _best_layout(top: str) -> _Layout | None:
     return max(layouts, key=lambda layout: (layout.certainty, layout.regularity), default=None)
 
 
-def _require_layout(file: Path) -> _Layout:
+def _require_layout(file: File) -> _Layout:
     if not (layout := _best_layout(head(file))):
         raise GeistmedError(f"{file} has no lines of a token and its tag, such as `Berlin B-LOC`.")
     return layout
@@ -187,7 +187,7 @@ def _whole_row(row: Row, layout: _Layout, needed_tags: Sequence[int]) -> Row:
 
 
 def _sentences(
-    file: Path, layout: _Layout, needed_tags: Sequence[int]
+    file: File, layout: _Layout, needed_tags: Sequence[int]
 ) -> Iterator[tuple[int, list[Row]]]:
     """Yield each sentence's first line and its columns. Some of these must hold known tags."""
     rows: list[Row] = []
@@ -215,7 +215,7 @@ def _sentences(
 
 
 def _read(
-    file: Path, settings: ReadSettings, annotation: Annotation | None, both_levels: bool = False
+    file: File, settings: ReadSettings, annotation: Annotation | None, both_levels: bool = False
 ) -> Iterator[Read]:
     if not head(file).strip():
         return
@@ -246,7 +246,7 @@ def read_levels(file: PathLike) -> Iterator[tuple[list[str], list[list[str]]]]:
         yield columns[layout.token], [columns[place] for place in layout.tags]
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     if suffix_of(file) in OWN_SUFFIXES:
         return True
     field = wanted_field(annotation)
@@ -263,7 +263,7 @@ def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | Non
     return field == "entities" and is_narrow and has_rows and layout.regularity >= 0.9
 
 
-def _has_levels(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _has_levels(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     """Say whether lines are GermEval's: a number, a token, an outer tag and an inner tag."""
     layout = _best_layout(head(file)) if _recognises(file, settings, annotation) else None
     return bool(layout and layout.numbering in ("tokens", "lines") and layout.tags[:2] == [2, 3])

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
 from geistmed.data.spans import TAG, check_tag, tagged_entities, token_spans
-from geistmed.data.streams import head, open_text, suffix_of
+from geistmed.data.streams import File, head, open_text, suffix_of
 from geistmed.errors import GeistmedError, require_extra
 
 OWN_SUFFIXES = (".conllu", ".conllup")
@@ -52,7 +51,7 @@ def _document(sentence: Any, key: str | None, is_tagged: bool, origin: str) -> D
     return Document(sentence.metadata.get("sent_id") or "", text, entities=entities, origin=origin)
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     require_extra("annotation", "conllu")
     from conllu import parse_incr
     from conllu.exceptions import ParseException
@@ -75,7 +74,7 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
         ) from error
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     top = head(file)[:5000].replace("\r", "")
     return suffix_of(file) in OWN_SUFFIXES or (top[:1] in "#1" and bool(_FIRST_WORD.search(top)))
 

@@ -1,4 +1,8 @@
-"""CSV and TSV, whatever the separator and the quotes. CleverCSV judges what no header shows."""
+"""CSV and TSV. The separator is the one with which the standard's parser finds rows of one width.
+
+No library's guess will do: letters have more lines and commas than their table has rows and
+separators, so CleverCSV takes such a table for one with a row on each line.
+"""
 
 import csv
 import io
@@ -8,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
+from operator import attrgetter
 from typing import Any
 
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
@@ -16,14 +20,17 @@ from geistmed.data.layout.cells import unescape_formulas
 from geistmed.data.layout.columns import MAX_TITLE_ROWS, NAMES, Row, fold, is_header
 from geistmed.data.layout.tables import filled_columns, read_table
 from geistmed.data.sheets import CSV_WRITER, TSV_WRITER
-from geistmed.data.streams import BOM, head, open_text, suffix_of
+from geistmed.data.streams import BOM, File, head, open_text, suffix_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
 
-SEPARATORS = "\t;|,"
+OWN_SUFFIXES = (".csv", ".tsv", ".tab")
+SEPARATORS = "\t;|,"  # the least likely in a text first
 JUDGED_CHARACTERS = 100_000
 MAX_CELL_CHARACTERS = 50_000_000
+_ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
+_OPENS_A_CELL = re.compile(rf'^[^"\r\n]*[{SEPARATORS}]"[^"\r\n]+\r?$', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -58,16 +65,50 @@ class Dialect:
         return rows[:-1] if last_may_be_cut else rows
 
 
-@dataclass(frozen=True)
-class Table:
-    """The top of a text when it is read as a table, with the signs of whether it is one."""
+def _quoted(text: str, separator: str) -> Dialect:
+    """Return the dialect with the standard's `"`, unless the text shows `'` or no quoting."""
+    plain, double, single = (Dialect(separator, quote).rows(text) for quote in (None, '"', "'"))
 
-    dialect: Dialect
-    rows: list[Row]  # those of the usual width
-    has_header: bool
-    has_title: bool  # text stands above the first row
-    fit: float  # the share of rows that have the usual width
-    spaced: float  # the share of separators with a space after them, as prose has
+    def is_regular(rows: list[Row]) -> bool:
+        return len(set(map(len, rows))) <= 1 and all(rows)
+
+    def changed(rows: list[Row]) -> list[str]:
+        """List the rows that read differently with a quotation mark than without."""
+        return ["".join(row) for row, as_is in zip(rows, plain, strict=False) if row != as_is]
+
+    changes_needed = len(plain) / 2 if is_regular(double) else 0
+    if is_regular(single) and len(single) >= len(double) and len(changed(single)) > changes_needed:
+        return Dialect(separator, "'")
+    # Between tabs few writers quote, so a quotation there is text unless a writer needed it.
+    is_needed = len(changed(double)) > len(plain) / 2 or '"' in "".join(changed(double))
+    fits = all(double) and (separator != "\t" or (is_needed and len(double) == len(plain)))
+    return Dialect(separator, '"' if fits or not is_regular(plain) else None)
+
+
+class Table:
+    """The top of a text when it is read with one separator, with the signs of a table.
+
+    Attributes:
+        rows: Those of the usual width, or of the header's.
+        fit: Their share of all rows below a title.
+        spaced: The share of separators with a space after them, as prose has.
+    """
+
+    def __init__(self, text: str, separator: str, has_header: bool, has_title: bool) -> None:
+        self.dialect, self.has_header = _quoted(text, separator), has_header
+        rows = self.dialect.rows(text)
+        widths = Counter(len(row) for row in rows[: 1 if has_header else None] if len(row) > 1)
+        width = max(widths, key=widths.__getitem__, default=None)
+        self.rows = [row for row in rows if len(row) == width]
+        self.has_title = has_title or rows[:1] != self.rows[:1]
+        titles = next((place for place, row in enumerate(rows[:3]) if len(row) > 1), 0)
+        self.fit = len(self.rows) / max(len(rows) - titles, 1)
+        cells = [cell for row in self.rows for cell in row[1:] if cell]
+        self.spaced = sum(cell[0] == " " for cell in cells) / max(len(cells), 1)
+        self.merit = (len(self.rows) / max(len(rows), 1), self.spaced < 0.5)
+        names = self.rows[0][1:] if has_header and self.rows else None
+        if all(name[:1] == " " for name in names) if names else self.spaced > 0.9:
+            self.dialect = Dialect(separator, self.dialect.quote or '"', padded=True)
 
     @property
     def is_likely(self) -> bool:
@@ -82,95 +123,29 @@ def _holds_names(column: tuple[str, ...]) -> bool:
     return most_words < 2 or (most_words < 5 and len(set(column)) < 0.8 * len(column))
 
 
-def find_header(text: str, separators: str, name: str | None = None) -> tuple[int, str] | None:
-    """Return where a header with a usual name or this one starts, and its separator."""
-    wanted = {fold(name)} if name and not name.isdecimal() else set()
-    for line in islice(re.finditer(r"[^\r\n]+", text), MAX_TITLE_ROWS):
-        for separator in sorted(separators, key=line[0].count, reverse=True):
-            row = [cell.strip(" \"'") for cell in line[0].split(separator)]
-            if len(row) > 1 and (is_header(row) or wanted.intersection(map(fold, row))):
-                return line.start(), separator
-    return None
-
-
-def _best_separator(text: str, separators: str) -> str:
-    """Return the separator whose rows are most alike, and whose cells look most like data."""
-    from clevercsv.consistency import ConsistencyDetector
-    from clevercsv.dialect import SimpleDialect
-
-    quotes = [quote for quote in ('"', "'", "") if quote in text]
-    dialects = [SimpleDialect(separator, quote, "") for separator in separators for quote in quotes]
-    text = re.sub(r"\r\n?", "\n", text).replace("\0", " ")
-    without_empty_rows = re.sub(r"(?m)^[\s;,|\"]*\n", "", text)
-    scores = ConsistencyDetector().compute_consistency_scores(without_empty_rows, dialects)
-    best = max(dialects, key=lambda dialect: (scores[dialect].P, scores[dialect].Q or 0))
-    return str(best.delimiter)
-
-
-def find_quote(text: str, separator: str) -> str | None:
-    """Return the standard's `"`, unless the table holds together better with `'` or with none."""
-    plain, double, single = (Dialect(separator, quote).rows(text) for quote in (None, '"', "'"))
-
-    def is_regular(rows: list[Row]) -> bool:
-        return len(set(map(len, rows))) <= 1 and all(rows)
-
-    def changed(rows: list[Row]) -> list[str]:
-        """List the rows that read differently with a quotation mark than without."""
-        return ["".join(row) for row, as_is in zip(rows, plain, strict=False) if row != as_is]
-
-    changes_needed = len(plain) / 2 if is_regular(double) else 0
-    if is_regular(single) and len(single) >= len(double) and len(changed(single)) > changes_needed:
-        return "'"
-    if not is_regular(plain):
-        return '"'
-    if separator != "\t":
-        return '"' if all(double) else None
-    # Between tabs few writers quote, so a quotation there is text unless a writer needed it.
-    is_needed = len(changed(double)) > len(plain) / 2 or '"' in "".join(changed(double))
-    return '"' if is_needed and all(double) and len(double) == len(plain) else None
-
-
 def find_table(
     text: str, separators: str = SEPARATORS, text_column: str | None = None
 ) -> Table | None:
-    """Read a text as a table of several columns, whether or not it is one."""
+    """Read a text as a table of several columns, whether or not it is one.
+
+    A header with a usual name, or that of the `text_column`, tells the start and the separator.
+    """
     text = text[:JUDGED_CHARACTERS]
-    first_line = re.split(r"[\r\n]", text.lstrip(), maxsplit=1)[0]
-    if is_header([first_line.strip('"')]):
-        return None
-    title = ""
-    if header := find_header(text, separators, text_column):
-        start, separators = header
-        title, text = text[:start], text[start:]
-    if not (separators := "".join(separator for separator in separators if separator in text)):
-        return None
-    separator = _best_separator(text, separators) if len(separators) > 1 else separators
-    dialect = Dialect(separator, find_quote(text, separator))
-    rows = dialect.rows(text)
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    if not widths:
-        return None
-    width = len(rows[0]) if header else widths.most_common(1)[0][0]
-    title_rows = next((place for place, row in enumerate(rows[:3]) if len(row) > 1), 0)
-    rows = rows[title_rows:]
-    fitting = [row for row in rows if len(row) == width]
-    cells = [cell for row in fitting for cell in row[1:] if cell]
-    spaced = sum(cell[0] == " " for cell in cells) / max(len(cells), 1)
-    is_padded = all(cell[:1] == " " for cell in rows[0][1:]) if header else spaced > 0.9
-    if is_padded:
-        dialect = replace(dialect, quote=dialect.quote or '"', padded=True)
-    has_title = bool(title.strip() or title_rows) or len(rows[0]) != width
-    return Table(dialect, fitting, bool(header), has_title, len(fitting) / len(rows), spaced)
+    wanted = {fold(text_column)} if text_column and not text_column.isdecimal() else set()
+    for number, line in enumerate(islice(re.finditer(r"[^\r\n]+", text), MAX_TITLE_ROWS)):
+        if number == 0 and is_header([line[0].strip(' "')]):
+            return None
+        for separator in sorted(separators, key=line[0].count, reverse=True):
+            row = [cell.strip(" \"'") for cell in line[0].split(separator)]
+            if len(row) > 1 and (is_header(row) or wanted.intersection(map(fold, row))):
+                title, body = text[: line.start()], text[line.start() :]
+                table = Table(body, separator, True, bool(title.strip()))
+                return table if table.rows else None
+    tables = (Table(text, each, False, False) for each in separators if each in text)
+    return max((table for table in tables if table.rows), key=attrgetter("merit"), default=None)
 
 
-OWN_SUFFIXES = (".csv", ".tsv", ".tab")
-
-
-_SEPARATED = re.compile(rf"[{SEPARATORS}]\S")
-_ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
-
-
-def _dialect(file: Path, settings: ReadSettings) -> Dialect:
+def _dialect(file: File, settings: ReadSettings) -> Dialect:
     """Return the dialect of a file that is read as a table, even if it has only one column."""
     given, top = settings.delimiter, head(file)[:JUDGED_CHARACTERS]
     separator = {"tab": "\t", "\\t": "\t", "none": _ONE_COLUMN}.get((given or "").lower(), given)
@@ -178,16 +153,18 @@ def _dialect(file: Path, settings: ReadSettings) -> Dialect:
         raise GeistmedError(f"--delimiter takes one character, tab or none, and not '{given}'.")
     table = find_table(top, separator or SEPARATORS, settings.text_column)
     if not table or not (separator or table.is_likely):
-        return Dialect(separator := separator or _ONE_COLUMN, find_quote(top, separator))
+        if not separator and _OPENS_A_CELL.search(top):  # or each line of a letter would be a row
+            raise GeistmedError(f"{file}: the separator is not clear. Give it with --delimiter.")
+        return _quoted(top, separator or _ONE_COLUMN)
     if table.dialect.quote or '"' in top:
         return table.dialect
     # Some writers quote between tabs and some do not, and the top has not shown which.
     with open_text(file, newline="") as stream:
         later = next((line for line in stream if '"' in line), "") + stream.read(JUDGED_CHARACTERS)
-    return replace(table.dialect, quote=find_quote(later, table.dialect.separator))
+    return _quoted(later, table.dialect.separator)
 
 
-def read_rows(file: Path, settings: ReadSettings) -> Iterator[tuple[int, list[str]]]:
+def read_rows(file: File, settings: ReadSettings) -> Iterator[tuple[int, list[str]]]:
     """Yield the cells of each row, with the number of the line that it starts on."""
     dialect = _dialect(file, settings)
     with open_text(file, newline="") as stream:
@@ -204,15 +181,8 @@ def read_rows(file: Path, settings: ReadSettings) -> Iterator[tuple[int, list[st
             ) from None
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     return read_table(read_rows(file, settings), settings, annotation, str(file), "line")
-
-
-def _may_be_table(text: str) -> bool:
-    """Take a quick look, which spares a letter the import and the work of CleverCSV."""
-    lines = [line for line in text[:JUDGED_CHARACTERS].splitlines() if line.strip()]
-    separated = sum(bool(_SEPARATED.search(line)) for line in lines)
-    return separated > max(0.6 * len(lines), 1) or bool(find_header(text, SEPARATORS))
 
 
 def _holds_only_documents(table: Table) -> bool:
@@ -235,17 +205,13 @@ def _holds_only_documents(table: Table) -> bool:
     return table.has_header or (table.spaced < 0.1 and 0 < len(labels) <= 2)
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     """Take a text file for a table only beyond doubt: a letter with lab values stays whole."""
     if suffix_of(file) in OWN_SUFFIXES or settings.delimiter or settings.header is not None:
         return True
-    top = head(file)
-    is_expected = wanted_field(annotation) is not None or settings.text_column is not None
-    if not is_expected and not _may_be_table(top):
+    if not (table := find_table(head(file))) or not table.is_likely:
         return False
-    if not (table := find_table(top)) or not table.is_likely:
-        return False
-    if is_expected:
+    if wanted_field(annotation) is not None or settings.text_column is not None:
         return table.has_header or table.fit > 0.9
     if is_sure := _holds_only_documents(table):
         log.info("%s is read as a table. With --format text or lines, it is plain text.", file)

@@ -4,17 +4,16 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.layout.cells import as_string
 from geistmed.data.layout.records import SAMPLE_ROWS
 from geistmed.data.layout.tables import read_table
-from geistmed.data.streams import open_bytes
+from geistmed.data.streams import File, open_bytes
 from geistmed.data.workbooks import WRITER, join_continued
 from geistmed.errors import GeistmedError
 
@@ -46,17 +45,12 @@ def _size(sheet: Any) -> int:
 
 
 @contextmanager
-def open_workbook(file: Path) -> Iterator[Any]:
-    """Yield a workbook to read. Any failure while it is open is reported as the file's."""
-    from openpyxl import load_workbook
-
+def _workbook_bytes(file: File) -> Iterator[io.BytesIO]:
+    """Yield a workbook's content. Any failure in the block is reported as the file's."""
     try:
-        with open_bytes(file) as stream:
-            data = io.BytesIO(stream.read())
-        with warnings.catch_warnings():
+        with open_bytes(file) as stream, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and rules, which we do not read
-            with closing(load_workbook(data, read_only=True, data_only=True)) as book:
-                yield book
+            yield io.BytesIO(stream.read())
     except (GeistmedError, PermissionError):
         raise
     except Exception as error:  # zipfile, the XML parser and openpyxl each have their own
@@ -66,11 +60,30 @@ def open_workbook(file: Path) -> Iterator[Any]:
         ) from error
 
 
-def read_sheet(file: Path) -> tuple[str, list[list[str]]]:
+def sheet_names(file: File) -> list[str]:
+    """List a workbook's sheets without loading it, which would parse all of its texts."""
+    from openpyxl.reader.excel import ExcelReader
+
+    with _workbook_bytes(file) as data:
+        reader = ExcelReader(data, read_only=True)
+        reader.read_manifest()
+        reader.read_workbook()
+        return [sheet.name for sheet in reader.parser.sheets]
+
+
+@contextmanager
+def open_workbook(file: File) -> Iterator[Any]:
+    from openpyxl import load_workbook
+
+    with _workbook_bytes(file) as data:
+        yield load_workbook(data, read_only=True, data_only=True)
+
+
+def read_sheet(file: File) -> tuple[str, list[list[str]]]:
     """Return the name and the rows of the visible sheet that has the most text, all as strings."""
     with open_workbook(file) as book:
         visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        sizes = {sheet: _size(sheet) for sheet in visible}
+        sizes = {sheet: len(visible) > 1 and _size(sheet) for sheet in visible}
         sheet = max(visible, key=lambda sheet: sizes[sheet])
         if unread := [other.title for other in visible if sizes[other] and other is not sheet]:
             log.warning(
@@ -88,7 +101,7 @@ def whole_rows(rows: list[list[str]]) -> Iterator[tuple[int, list[str]]]:
     return enumerate(join_continued([row + [""] * (width - len(row)) for row in rows]), 1)
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     title, rows = read_sheet(file)
     return read_table(whole_rows(rows), settings, annotation, f"{file}, sheet '{title}'", "row")
 

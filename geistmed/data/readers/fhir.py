@@ -7,7 +7,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from geistmed.data.document import Document
@@ -15,7 +14,7 @@ from geistmed.data.formats import Annotation, Format, Read, ReadSettings
 from geistmed.data.pages.html import html_text
 from geistmed.data.readers.jsonl import read_values
 from geistmed.data.readers.letters import letter_text
-from geistmed.data.streams import decode, head
+from geistmed.data.streams import File, decode, head
 from geistmed.errors import GeistmedError, listed
 
 log = logging.getLogger(__name__)
@@ -177,7 +176,7 @@ class _Reader:
         return {key: value for key, value in meta.items() if value}
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     reader = _Reader()
     for origin, record in read_values(file):
         if isinstance(record, GeistmedError):
@@ -188,7 +187,7 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
         log.warning("%s: these are not read as documents: %s.", file, listed(counts))
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     # Keys come in any order, so a large attachment may push `resourceType` out of the head.
     start = head(file).lstrip()
     is_likely = start[:1] in "{[" and re.search(r'"(resourceType|attachment)"\s*:', start)

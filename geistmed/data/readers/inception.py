@@ -1,20 +1,20 @@
 """The folders of an INCEpTION or WebAnno project: `STAGE/DOCUMENT/USER.json`."""
 
 import logging
-import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
+from pathlib import PurePath
 
 from geistmed.data.annotations import choose, warn_of_unannotated, without_labels
+from geistmed.data.archives import absolute, matching
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Read, ReadSettings
 from geistmed.data.readers.cas import document_id
 from geistmed.data.readers.jsonl import parse_json
-from geistmed.data.streams import open_text
+from geistmed.data.streams import AnyPath, open_text, parent_of
 from geistmed.errors import GeistmedError, count_of
 
 log = logging.getLogger(__name__)
@@ -23,9 +23,10 @@ CURATION, ANNOTATION = STAGES = ("curation", "annotation")  # in the order of th
 IMPORT = "INITIAL_CAS"  # a document as it was imported, which nobody has annotated
 DESCRIPTION = "exportedproject*.[jJ][sS][oO][nN]"
 
-ReadFile = Callable[[Path, str], Iterator[Read]]
+ReadFile = Callable[[AnyPath, str], Iterator[Read]]
 # The files of one document: by stage and then by user, and under IMPORT its unannotated one.
-Files = dict[str, dict[str, Path]]
+Files = dict[str, dict[str, AnyPath]]
+Listing = dict[PurePath, AnyPath]  # a folder's files, by their paths from it
 
 
 def _composed(name: str) -> str:
@@ -36,10 +37,10 @@ def _composed(name: str) -> str:
 class _States:
     """How far the work on each document has got, as the project's description records it."""
 
-    def __init__(self, project: Path) -> None:
+    def __init__(self, project: AnyPath) -> None:
         self._curation: dict[str, str] = {}
         self._annotation: dict[tuple[str, str], str] | None = None
-        if (file := min(project.glob(DESCRIPTION), default=None)) is None:
+        if (file := next(iter(matching(project, DESCRIPTION)), None)) is None:
             return
         with open_text(file) as stream:
             description = parse_json(stream.read(), file)
@@ -59,7 +60,7 @@ class _States:
                 f"{file} does not give the documents' states ({error!r}). Export the project again."
             ) from error
 
-    def versions(self, name: str, files: Files, include_unfinished: bool) -> dict[str, Path]:
+    def versions(self, name: str, files: Files, include_unfinished: bool) -> dict[str, AnyPath]:
         """Return the curated version if it counts, and else those of the annotators that do.
 
         An export that records no states has all of them count.
@@ -78,24 +79,33 @@ class _States:
         return {user: file for user, file in files.get(ANNOTATION, {}).items() if counts(user)}
 
 
-def _is_project(folder: Path) -> bool:
+def _is_project(folder: AnyPath) -> bool:
     signs = (DESCRIPTION, f"{ANNOTATION}/*/{IMPORT}.*", f"{CURATION}/*/CURATION_USER.*")
-    return any(any(folder.glob(sign)) for sign in signs)
+    has_stage = any((folder / name).is_dir() for name in (*STAGES, "source"))  # a quicker look
+    return has_stage and any(matching(folder, sign) for sign in signs)
 
 
-def _sort_files(files: Sequence[Path], root: Path) -> tuple[dict[Path, Files], list[Path]]:
+def _project_above(root: AnyPath) -> tuple[AnyPath, PurePath]:
+    """Return the project of which `root` is a stage or a document, and the way from it to there."""
+    for stage, document in ((root, ""), (parent_of(root), root.name)):
+        if stage.name in STAGES and _is_project(parent_of(stage)):
+            return parent_of(stage), PurePath(stage.name, document)
+    return root, PurePath()
+
+
+def _sort_files(
+    files: Listing, top: AnyPath, way: PurePath
+) -> tuple[dict[PurePath, Files], Listing]:
     """Return the files of each document, by `PROJECT/NAME`, and the files outside any project."""
-    is_project, others = cache(_is_project), []
-    documents: dict[Path, Files] = defaultdict(dict)
-    top = type(root)(os.path.abspath(root))
-    above = [folder.parent for folder in (top, top.parent) if folder.name in STAGES]
-    for file in files:
-        inner = file.relative_to(root)
-        folders = (*above, *(top / folder for folder in reversed(inner.parents)))
-        if (project := next(filter(is_project, folders), None)) is None:
-            others.append(file)
+    is_project = cache(lambda folder: _is_project(top.joinpath(*folder.parts)))
+    documents: dict[PurePath, Files] = defaultdict(dict)
+    others = {}
+    for inner, file in files.items():
+        path = way / inner
+        if (project := next(filter(is_project, reversed(path.parents)), None)) is None:
+            others[inner] = file
             continue
-        match (top / inner).relative_to(project).parts:
+        match path.relative_to(project).parts:
             case ("source", name):
                 documents[project / name][IMPORT] = {"": file}
             case (stage, name, user) if stage in STAGES and user.lower() != "typesystem.xml":
@@ -106,7 +116,7 @@ def _sort_files(files: Sequence[Path], root: Path) -> tuple[dict[Path, Files], l
     return documents, others
 
 
-def _report(root: Path, total: int, begun: int, finished: int, needs_labels: bool) -> None:
+def _report(root: AnyPath, total: int, begun: int, finished: int, needs_labels: bool) -> None:
     """Tell the user of the documents whose labels are not read."""
     remedy = "Finish them in INCEpTION, or pass --include-unfinished."
     if needs_labels:
@@ -131,20 +141,21 @@ def _document(read: Read) -> Document:
 
 
 def read_projects(
-    files: Sequence[Path],
-    root: Path,
+    files: Listing,
+    root: AnyPath,
     settings: ReadSettings,
     annotation: Annotation | None,
     read_file: ReadFile,
-) -> tuple[Iterator[Read] | None, list[Path]]:
+) -> tuple[Iterator[Read] | None, Listing]:
     """Return the documents of the projects among `files`, or None, and all the other files.
 
     `root` is the folder that the user named: a project, one that holds some, or a stage of one.
     `read_file` reads one file in whatever format it has, given the name of its document.
     """
-    documents, others = _sort_files(files, root)
+    top, way = _project_above(absolute(root))
+    documents, others = _sort_files(files, top, way)
 
-    def agreed(by_user: Mapping[str, Path], name: str) -> Iterator[Read]:
+    def agreed(by_user: Mapping[str, AnyPath], name: str) -> Iterator[Read]:
         """Read each user's file. In a format of sentences, it holds many documents."""
         reads = [list(read_file(file, name)) for file in by_user.values()]
         for parallel in zip(*reads, strict=False):
@@ -158,7 +169,8 @@ def read_projects(
             yield GeistmedError(f"The annotators' files for {name} hold different texts.")
 
     def read() -> Iterator[Read]:
-        states, unfinished = cache(_States), settings.include_unfinished
+        states = cache(lambda project: _States(top.joinpath(*project.parts)))
+        unfinished = settings.include_unfinished
         counting = {
             place: states(place.parent).versions(place.name, documents[place], unfinished)
             for place in sorted(documents)

@@ -4,13 +4,12 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, TextIO
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, Writer, WriteSettings
 from geistmed.data.layout.records import read_records
-from geistmed.data.streams import BOM, head, open_text, suffix_of
+from geistmed.data.streams import BOM, File, head, open_text, suffix_of
 from geistmed.errors import GeistmedError
 
 log = logging.getLogger(__name__)
@@ -29,7 +28,7 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def parse_json(text: str, file: Path, line: int = 1) -> Any:
+def parse_json(text: str, file: File, line: int = 1) -> Any:
     """Parse JSON that starts at this line of a file. An error names the line of the fault."""
     try:
         value = _DECODER.decode(text)
@@ -51,15 +50,16 @@ def parse_json(text: str, file: Path, line: int = 1) -> Any:
         ) from None
 
 
-def _is_one_value(file: Path) -> bool:
+def _is_one_value(file: File) -> bool:
     """Say whether a file is a list or an indented object, and not a value on each line."""
     return bool(re.match(r"\s*(\[|\{[ \t]*[\r\n])", head(file)))
 
 
-def read_values(file: Path) -> Iterator[tuple[str, Any]]:
+def read_values(file: File) -> Iterator[tuple[str, Any]]:
     """Yield each record with its place in the file. A line that is no JSON gives its error."""
+    is_one_value = _is_one_value(file)
     with open_text(file) as stream:
-        if _is_one_value(file):
+        if is_one_value:
             value = parse_json(stream.read(), file)
             for number, record in enumerate(value if isinstance(value, list) else [value], 1):
                 yield f"{file}, record {number}", record
@@ -73,11 +73,11 @@ def read_values(file: Path) -> Iterator[tuple[str, Any]]:
                 yield f"{file}, line {number}", value
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     return read_records(read_values(file), settings, annotation)
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     return "json" in suffix_of(file) or bool(re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', head(file)))
 
 

@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import dropwhile
-from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, TextIO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -34,7 +33,7 @@ from geistmed.data.layout.records import read_records
 from geistmed.data.readers import delimited, jsonl
 from geistmed.data.spans import attribute_text
 from geistmed.data.spelling import Spelling
-from geistmed.data.streams import head, suffix_of
+from geistmed.data.streams import File, head, suffix_of
 from geistmed.errors import GeistmedError
 
 # The names of our interface's tags. Each attribute has a further tag, named after it.
@@ -196,7 +195,7 @@ def _is_header(line: str) -> bool:
     return set(words) >= {"annotator", "annotation_id", "id"}
 
 
-def _table_records(file: Path, settings: ReadSettings) -> Records:
+def _table_records(file: File, settings: ReadSettings) -> Records:
     filled = (one for one in delimited.read_rows(file, settings) if "".join(one[1]).strip())
     if not (rows := list(dropwhile(lambda one: not _is_header(" ".join(one[1])), filled))):
         raise GeistmedError(f"{file} has no header with id, annotator and annotation_id.")
@@ -205,7 +204,7 @@ def _table_records(file: Path, settings: ReadSettings) -> Records:
     return [(f"{file}, line {line}", dict(zip(names, row, strict=False))) for line, row in rows]
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     is_table = suffix_of(file) in delimited.OWN_SUFFIXES
     records = _table_records(file, settings) if is_table else list(jsonl.read_values(file))
     unannotated, needs_spans = 0, wanted_field(annotation) == "entities"
@@ -226,7 +225,7 @@ def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> 
     warn_of_unannotated(file, unannotated)
 
 
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     text = head(file)
     if suffix_of(file) in delimited.OWN_SUFFIXES:
         return any(map(_is_header, text[:5000].splitlines()[:5]))

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from pkgutil import resolve_name
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, ReadSettings
-from geistmed.data.streams import open_bytes
+from geistmed.data.streams import File, open_bytes
 from geistmed.errors import GeistmedError
 
 # By name, so that a library is imported only when a file needs it.
@@ -31,7 +30,7 @@ def letter_text(content: bytes, kind: str, where: str) -> str:
 
 
 def _read(
-    kind: str, file: Path, settings: ReadSettings, annotation: Annotation | None
+    kind: str, file: File, settings: ReadSettings, annotation: Annotation | None
 ) -> Iterator[Document]:
     with open_bytes(file) as stream:
         content = stream.read()

@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 from geistmed.data.document import Document, Entity, Relation
 from geistmed.data.formats import Annotation, Format, Read, ReadSettings, wanted_field
@@ -17,7 +16,7 @@ from geistmed.data.layout.columns import META
 from geistmed.data.layout.records import FLAGS
 from geistmed.data.readers import delimited, excel
 from geistmed.data.spans import attribute_value, entity_of, shown
-from geistmed.data.streams import head, suffix_of
+from geistmed.data.streams import AnyPath, File, head, parent_of, suffix_of
 from geistmed.data.words import cuts_a_word
 from geistmed.errors import GeistmedError, count_of, listed
 
@@ -38,35 +37,30 @@ _NEEDED = {"letters": ["text"], "mentions": ["text", "label"], "variables": []} 
 Row = defaultdict[str, str]  # the cells by their column, and under "" the row's place in its file
 
 
-def _is_study(folder: Path) -> bool:
+def is_study(folder: AnyPath) -> bool:
+    """Say whether a folder holds a study's tables, all of which are read through `letters.csv`."""
     has_both = (folder / "letters.csv").is_file() and (folder / "mentions.csv").is_file()
     return has_both and "document" in head(folder / "letters.csv")[:12]
 
 
-def study_files(files: Sequence[Path]) -> list[Path]:
-    """Leave of a study's tables only the one through which all are read."""
-    studies = {
-        file.parent for file in files if file.name == "letters.csv" and _is_study(file.parent)
-    }
-    return [file for file in files if file.parent not in studies or file.name == "letters.csv"]
-
-
-def _recognises(file: Path, settings: ReadSettings, annotation: Annotation | None) -> bool:
+def _recognises(file: File, settings: ReadSettings, annotation: Annotation | None) -> bool:
     if suffix_of(file) == ".csv":
-        return file.name.startswith(tuple(_NEEDED)) and _is_study(file.parent)
-    with excel.open_workbook(file) as book:
-        return "mentions" in book and ("letters" in book or "diagnoses" in book)
+        return file.name.startswith(tuple(_NEEDED)) and is_study(parent_of(file))
+    sheets = excel.sheet_names(file)
+    return "mentions" in sheets and ("letters" in sheets or "diagnoses" in sheets)
 
 
-def _table(file: Path, name: str) -> list[Row]:
+def _table(file: File, name: str) -> list[Row]:
     parts: dict[str, Iterable[tuple[int, list[str]]]] = {}
     if suffix_of(file) != ".csv":
         with excel.open_workbook(file) as book:
             for title in filter(re.compile(rf"{name}( \d+)?").fullmatch, book.sheetnames):
                 rows = list(excel.rows_of(book[title]))
                 parts[f"{file}, sheet '{title}', row"] = excel.whole_rows(rows)
-    elif (path := file if file.name.startswith(name) else file.with_name(f"{name}.csv")).is_file():
-        parts[f"{path}, line"] = delimited.read_rows(path, ReadSettings(text_column="document"))
+    elif (path := parent_of(file) / f"{name}.csv").is_file() or file.name.startswith(name):
+        table_file = file if file.name.startswith(name) else path
+        settings = ReadSettings(text_column="document")
+        parts[f"{table_file}, line"] = delimited.read_rows(table_file, settings)
     if not parts:
         raise GeistmedError(f"{file}: the table '{name}' is missing. Put it back.")
     table: list[Row] = []
@@ -145,7 +139,7 @@ def _with_spans(letter: Document, rows: Sequence[Row]) -> Document:
     return labelled.edit_entities(sort=True, merge=True)
 
 
-def _label_columns(rows: Sequence[Row], letter: Row, file: Path) -> list[str]:
+def _label_columns(rows: Sequence[Row], letter: Row, file: File) -> list[str]:
     names = [name for name in rows[0] if name not in letter]
     cells = {name: {row[name].strip() for row in rows} - {"0", "1"} for name in names}
     measured = [n for n in names if any(re.fullmatch(r"-?[\d.,]+", cell) for cell in cells[n])]
@@ -171,7 +165,7 @@ def _letter(row: Row) -> Document:
     return Document(row["document"], row["text"], origin=row[""], meta=meta)
 
 
-def _read(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
+def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Read]:
     letters = {row["document"]: row for row in _table(file, "letters")}
     if (field := wanted_field(annotation)) not in ("entities", "labels"):
         yield from map(_letter, letters.values())

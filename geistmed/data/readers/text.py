@@ -3,23 +3,22 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 
 from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, Format, ReadSettings
-from geistmed.data.streams import head, open_text
+from geistmed.data.streams import File, head, open_text
 
 SUFFIXES = (".txt", ".text", ".md", "")
 MAX_PIECE = 1_000_000  # the characters of a document that geistmed cuts from a corpus
 
 
-def read_whole(file: Path) -> str:
+def read_whole(file: File) -> str:
     """Return a file's text with its line ends and byte-order mark, which offsets may count."""
     with open_text(file, newline="", keep_bom=True) as stream:
         return stream.read()
 
 
-def _numbered_lines(file: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
+def _numbered_lines(file: File, limit: int = -1) -> Iterator[tuple[int, str]]:
     """Yield lines with their numbers. One past the limit comes in parts that end at a space."""
     number, rest = 1, ""
     with open_text(file) as stream:
@@ -32,7 +31,7 @@ def _numbered_lines(file: Path, limit: int = -1) -> Iterator[tuple[int, str]]:
             number += line.endswith("\n")
 
 
-def _pieces(file: Path, are_lines: bool, limit: int = -1) -> Iterator[Document]:
+def _pieces(file: File, are_lines: bool, limit: int = -1) -> Iterator[Document]:
     """Yield each block between blank lines, or each line, in parts of about `limit` characters."""
     block: list[str] = []
     size = first_line = 0
@@ -47,7 +46,7 @@ def _pieces(file: Path, are_lines: bool, limit: int = -1) -> Iterator[Document]:
             size += len(line)
 
 
-def _split(file: Path, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
+def _split(file: File, settings: ReadSettings, annotation: Annotation | None) -> Iterator[Document]:
     """Split a corpus into blocks if its top has blank lines, and otherwise into lines."""
     has_blocks = re.search(r"\n\s*\n", re.sub(r"\r\n?", "\n", head(file).strip()))
     return _pieces(file, are_lines=not has_blocks, limit=MAX_PIECE)
