@@ -21,6 +21,19 @@ def with_known(tmp_path):
     return run
 
 
+@pytest.mark.parametrize("mark", ["¹", "²³", "⁴⁾", "ᵃ", "①"])
+def test_the_mark_of_a_footnote_hides_nothing(with_known, tmp_path, mark):
+    text = "Blum* und *Blum, Bad Tannau*, Fall 471123*"
+    wanted = "[NAME]* und *[NAME], [CITY]*, Fall [ID]*".replace("*", mark)
+    table = "pid;Name;Ort;Fallnr\n1000;Blum;Bad Tannau;471123\n"
+    assert with_known(table, text.replace("*", mark)) == wanted
+    always = save(tmp_path / "always.txt", f"Ida Blum{mark}\nBad Tannau;CITY\n471123;ID\n", "utf-8")
+    anonymizer = geistmed.Anonymizer(patterns_only=True, always=always)
+    assert anonymizer(text.replace("*", mark)) == wanted
+    assert anonymizer(f"{mark}Frau Berg, Hauptstraße 12{mark}").count("[") == 2
+    assert plain(powers := "24 kg/m², 1,73m², 4 cm³, 5 x 10¹²/l, SpO₂, ½") == powers
+
+
 def test_measures_are_not_searched_for_and_unclear_columns_are_refused(with_known):
     text = "Moos, männlich, Asthma: Metformin 1000 mg, RR 175/95, Heparin 5000 IE, Fall 5000"
     table = "pid;Name;Geschlecht;Gewicht;Größe;Fallnr\n1000;Moos;männlich;95;175;5000\n"
