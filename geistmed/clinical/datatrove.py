@@ -49,6 +49,7 @@ class _Step(PipelineStep):
             origin = f"Document {number} of this task"
             document = Document(str(given.id), given.text, origin=origin, meta=given.metadata)
             try:
+                check_text(document)
                 check(document)
             except GeistmedError:
                 if not self.skip_bad:
@@ -174,7 +175,7 @@ class ExtractStep(_Step):
     def run(self, data: Any, rank: int = 0, world_size: int = 1) -> Any:
         with _share_of_the_cores(world_size):
             extractor = Extractor(ExtractSettings([], **self.options))
-            checked, ahead = tee(self._checked(data, check_text))
+            checked, ahead = tee(self._checked(data, extractor.check_model().check))
             letters = extractor.stream(document for _, document in ahead)
             for (given, _), found in zip(checked, letters, strict=True):
                 values = {

@@ -19,8 +19,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
@@ -32,13 +33,71 @@ import psutil
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.grouping import groups_of
+from geistmed.hub.locate import locate
+from geistmed.inference.backend import (
+    SECONDS_FOR_TORCH,
+    core_seconds,
+    fastest_device,
+    ready_hardware,
+)
+from geistmed.inference.predictor import task_of
+from geistmed.outputs import PathLike
 
 # Enough to fill a CPU's batches, and so few that no worker waits long for the last one.
 PARCEL_CHARACTERS = 8_000
+GPU_PARCEL_CHARACTERS = 1_000_000
 PARCELS_AHEAD = 4  # for each worker, so that one long document does not hold up the others
+PATTERN_SECONDS = 5e-6  # a core's rough time for a character, besides the model's
+SECONDS_FOR_A_WORKER = 2  # the work that pays for starting one without torch
+WORKER_BYTES = 700_000_000  # besides the weights, which take twice their size while they load
 
 Result = TypeVar("Result")
 Item = tuple[Document, *tuple[Any, ...]]  # a document, and further arguments for the work on it
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where the model of a run computes, and in how many processes."""
+
+    device: str
+    precision: str
+    processes: int
+
+    @classmethod
+    def of(
+        cls,
+        model: PathLike | None,
+        characters: int,
+        workers: int | None,
+        device: str,
+        precision: str = "auto",
+    ) -> Self:
+        """Settle what the user has left open. The device and the precision ignore `workers`."""
+        seconds, memory, uses_torch = characters * PATTERN_SECONDS, WORKER_BYTES, False
+        if model is None:
+            device = "cpu"
+        else:
+            located = locate(model)
+            config = task_of(located)[1]
+            seconds += core_seconds(config, characters)
+            memory += 2 * sum(file.stat().st_size for file in located.folder.glob("*model*"))
+            if located.graph:
+                device, precision = ready_hardware(config, characters, device, precision)
+                uses_torch = precision == "bf16"
+            elif uses_torch := not hasattr(config, "runtime"):
+                device = fastest_device() if device.lower() == "auto" else device
+        worth = int(seconds // (SECONDS_FOR_TORCH if uses_torch else SECONDS_FOR_A_WORKER))
+        if workers is None and worth > 1 and not _is_gpu(device):
+            workers = max(min(worth, usable_cores(), free_memory() // memory), 1)
+        return cls(device, precision, workers or 1)
+
+    def start(self, job: object) -> "Workers":
+        """Return the workers for a job, whose model takes this device and this precision."""
+        return Workers(job, self.processes, GPU_PARCEL_CHARACTERS if _is_gpu(self.device) else None)
+
+
+def _is_gpu(device: str) -> bool:
+    return device.lower() not in ("auto", "cpu")
 
 
 def usable_cores() -> int:
@@ -104,24 +163,23 @@ class Workers:
         self, method: Callable[..., Result], items: Iterable[Item]
     ) -> Iterator[tuple[Document, Result]]:
         """Yield each item's document with `method(job, *item)`, in order."""
-        for documents, results in self._run(partial(_on_each, method), items):
-            yield from zip(documents, results, strict=True)
+        return chain.from_iterable(self._run(partial(_on_each, method), items))
 
     def map_parcels(
         self, method: Callable[..., Iterable[Result]], documents: Iterable[Document]
-    ) -> Iterator[tuple[list[Document], list[Result]]]:
-        """Yield each parcel of documents with `method(job, parcel)`, in order."""
+    ) -> Iterator[list[tuple[Document, Result]]]:
+        """Yield each parcel's documents with their results from `method(job, parcel)`, in order."""
         return self._run(partial(_on_all, method), zip(documents))
 
     def _run(
         self, work: Callable[[Any, list[Item]], list[Result]], items: Iterable[Item]
-    ) -> Iterator[tuple[list[Document], list[Result]]]:
+    ) -> Iterator[list[tuple[Document, Result]]]:
         sent = deque[tuple[list[Document], Future[Any]]]()
         for parcel in groups_of(items, _size, self._parcel_characters):
             documents = [item[0] for item in parcel]
             bare: list[Item] = [(replace(item[0], meta={}), *item[1:]) for item in parcel]
             if self._count == 1:
-                yield documents, work(self._job, bare)
+                yield list(zip(documents, work(self._job, bare), strict=True))
                 continue
             self._start()
             sent.append((documents, self._threads.submit(self._ask, pickle.dumps((work, bare)))))
@@ -147,7 +205,7 @@ class Workers:
 
     def _receive(
         self, documents: list[Document], answer: Future[Any]
-    ) -> tuple[list[Document], list[Any]]:
+    ) -> list[tuple[Document, Any]]:
         while not answer.done():  # On Windows, Ctrl-C interrupts no wait.
             wait([answer], timeout=0.5)
         results, records = answer.result()
@@ -157,7 +215,7 @@ class Workers:
                 logging.getLogger(record.name).log(record.levelno, "%s", record.msg)
         if isinstance(results, Exception):
             raise results
-        return documents, results
+        return list(zip(documents, results, strict=True))
 
 
 def _size(item: Item) -> int:

@@ -44,6 +44,8 @@ def open_ready(located: Located, config: Any, task: Task, options: BackendOption
     session = open_session(located.graph, located.folder / WEIGHTS)
     how_to_read = json.loads(session.get_modelmeta().custom_metadata_map[RUNTIME])
     backend = _backend(located, session, how_to_read, options)
+    if (options.device, options.precision) == ("cpu", "fp32"):  # nothing to look ahead for
+        return backend
     characters = 0
 
     def compute(documents: Iterable[Encoded]) -> Iterator[Logits]:

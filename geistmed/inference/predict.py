@@ -2,12 +2,12 @@
 
 import logging
 import sys
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from geistmed import progress
 from geistmed.claims import claiming
 from geistmed.data.document import Candidate, Document, Entity, Relation
 from geistmed.data.formats import ReadSettings, WriteSettings
@@ -18,7 +18,7 @@ from geistmed.errors import GeistmedError, count_of
 from geistmed.hub.locate import locate
 from geistmed.inference.backend import ready_hardware
 from geistmed.inference.predictor import Predictor, check_options, task_of
-from geistmed.inference.resuming import Journal, ScreenedDocuments, Skip, model_digest
+from geistmed.inference.resuming import Batch, Corpus, Journal, Skip, model_digest
 from geistmed.outputs import PathLike
 
 log = logging.getLogger(__name__)
@@ -145,13 +145,14 @@ class Predictions:
         check_options(self._task, settings.keep_spans, settings.top)
         if output:
             output.require(self._task.field)
-        self._documents = ScreenedDocuments(self._read, self._task.check, settings.skip_bad)
-        self.skipped, self.cut_tokens = self._documents.skipped, 0
+        self._corpus = Corpus(self._read, self._task.check, settings.skip_bad)
+        self.skipped, self.cut_tokens = self._corpus.skipped, 0
         # Reading files twice costs little beside predicting, but a second download would not.
         is_download = any(map(hub_source, as_sources(settings.data)))
-        self._total = None if is_download else self._documents.count(describe(settings.data))
+        if not is_download:
+            self._corpus.check_all(describe(settings.data))
         if located.graph:  # chosen by all of the data, so that a resumed run chooses the same
-            characters = sys.maxsize if is_download else self._documents.characters
+            characters = sys.maxsize if is_download else self._corpus.characters
             device, precision = ready_hardware(
                 config, characters, settings.device, settings.precision
             )
@@ -160,31 +161,37 @@ class Predictions:
     def stream(self, journal: Journal | None = None) -> Iterator[Document]:
         """Yield the predictions in order. The `journal` saves them, and supplies earlier ones."""
         journal = journal or Journal(None, resume=False, options={})
-        results = journal.results(self._documents, self._compute, _to_json, _from_json)
-        predictions = (self._finish(*predicted) for _, predicted in results)
-        yield from progress.track(predictions, "Predicting", self._total, journal.saved_documents)
-        for message in self.skipped:
-            log.warning("Skipped: %s", message)
+        results = self._corpus.results("Predicting", journal, self._batches, _to_json, _from_json)
+        for _, (prediction, cut_tokens) in results:
+            self.cut_tokens += cut_tokens
+            yield apply_threshold(prediction, self._settings.threshold)
 
     def _read(self, skip: Skip) -> Iterator[Document]:
         task = self._task.name if self._settings.keep_spans else None
         for source in as_sources(self._settings.data):
             yield from read_documents(source, self._settings, task, skip=skip)
 
-    def _compute(self, documents: Iterator[Document]) -> Iterator[Predicted]:
-        settings, cut_before = self._settings, 0
+    def _batches(self, documents: Iterator[Document]) -> Iterator[Batch]:
+        """Yield the predictions in batches. One ends where the model has read nothing ahead."""
+        settings, cut_before, waiting = self._settings, 0, deque[Document]()
         if self.cut_tokens:  # The predictor reports only what it cuts itself.
             log.warning(
                 "Truncation cut %s before the interruption.", count_of(self.cut_tokens, "token")
             )
-        predictor = settings.load(settings.model, keep_spans=settings.keep_spans, top=settings.top)
-        for prediction in predictor.stream(documents):
-            yield prediction, predictor.cut_tokens - cut_before
-            cut_before = predictor.cut_tokens
 
-    def _finish(self, prediction: Document, cut_tokens: int) -> Document:
-        self.cut_tokens += cut_tokens
-        return apply_threshold(prediction, self._settings.threshold)
+        def watched() -> Iterator[Document]:
+            for document in documents:
+                waiting.append(document)
+                yield document
+
+        predictor = settings.load(settings.model, keep_spans=settings.keep_spans, top=settings.top)
+        batch: Batch = []
+        for prediction in predictor.stream(watched()):
+            batch.append((waiting.popleft(), (prediction, predictor.cut_tokens - cut_before)))
+            cut_before = predictor.cut_tokens
+            if not waiting:
+                yield batch
+                batch = []
 
 
 def check_threshold(threshold: float | None) -> None:

@@ -13,9 +13,8 @@ import json
 import logging
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -38,7 +37,8 @@ SECONDS_WORTH_KEEPING = 60.0  # A run without `resume` may discard less work tha
 MODEL_ENDINGS = (".json", ".safetensors", ".bin", ".txt", ".model", ".onnx")
 CARD_ENDINGS = (".md", ".png")
 
-Compute = Callable[[Iterator[Document]], Iterable[Any]]
+Skip = Callable[[GeistmedError], None]
+Batch = list[tuple[Document, Any]]  # documents that were computed together, with their results
 Recode = Callable[[Any, Document], Any]  # turns a document's result into its JSON value, or back
 
 
@@ -46,11 +46,92 @@ def _unchanged(result: Any, document: Document) -> Any:
     return result
 
 
+class Corpus:
+    """The user's documents that pass a run's checks. Each iteration reads them anew.
+
+    Args:
+        read: Reads the documents, and hands each error in a record or a file to its argument.
+        check: Raises `GeistmedError` for a document that the run cannot take.
+        skip_bad: Whether a bad document is listed in `skipped`, instead of ending the run.
+
+    Attributes:
+        total: The number of documents, once `check_all` has counted them.
+        characters: The length of their texts.
+    """
+
+    def __init__(
+        self,
+        read: Callable[[Skip], Iterable[Document]],
+        check: Callable[[Document], None],
+        skip_bad: bool = False,
+    ) -> None:
+        self._read, self._check, self._skip_bad = read, check, skip_bad
+        self.skipped: list[str] = []
+        self.total = self.characters = 0
+
+    def __iter__(self) -> Iterator[Document]:
+        self.skipped.clear()
+        for document in self._read(self._skip):
+            try:
+                check_text(document)
+                self._check(document)
+            except GeistmedError as error:
+                self._skip(error)
+            else:
+                yield document
+
+    def _skip(self, error: GeistmedError) -> None:
+        if not self._skip_bad:
+            raise error
+        self.skipped.append(str(error))
+
+    def check_all(self, name: str) -> Self:
+        """Read and check all documents once, before any long work. `name` is for messages."""
+        readers = logging.getLogger("geistmed.data")
+        level = readers.level
+        readers.setLevel(logging.ERROR)  # They give their warnings in the run itself.
+        try:
+            for document in progress.track(self, "Checking"):
+                self.total += 1
+                self.characters += sum(map(len, document.texts))
+        finally:
+            readers.setLevel(level)
+        if not self.total:
+            raise GeistmedError(" ".join([f"{name} holds no documents.", *self.skipped[:1]]))
+        return self
+
+    def results(
+        self,
+        title: str,
+        journal: "Journal",
+        compute: Callable[[Iterator[Document]], Iterable[Batch]],
+        to_json: Recode = _unchanged,
+        from_json: Recode = _unchanged,
+    ) -> Iterator[tuple[Document, Any]]:
+        """Yield each document with its result, which is the journal's where it has one.
+
+        `compute` is called once, with the documents that remain. `to_json` serves only for saving
+        a result, and `from_json` only for reading a saved one.
+        """
+        remaining, done = iter(self), journal.saved_documents
+        for document, saved in journal.saved_results(remaining):
+            yield document, from_json(saved, document)
+        with progress.bar(title, self.total or None, done) as advance:
+            for batch in compute(remaining):
+                yield from batch
+                advance(len(batch), "")
+                done += len(batch)
+                if done != self.total:  # The last batch would grow if the user added documents.
+                    journal.add((document, to_json(new, document)) for document, new in batch)
+        for message in self.skipped:
+            log.warning("Skipped: %s", message)
+
+
 class Journal:
     """The saved results of an unfinished run. It is deleted when the `with` block succeeds.
 
         with Journal(out, resume, {"model": model_digest(model), "top": top}) as journal:
-            for document, result in journal.results(documents, compute):
+            for document, result in corpus.results("Predicting", journal, compute):
                 ...  # Write the outputs, and finish them inside the block.
 
     Args:
@@ -63,8 +144,9 @@ class Journal:
     def __init__(self, out: Path | None, resume: bool, options: Mapping[str, Any]) -> None:
         self._out, self._file = out, _journal_file(out) if out else None
         self._options = json.loads(json.dumps(dict(options)))
-        self.saved_documents = 0
-        self._saved_bytes = 0
+        self.saved_documents = self._saved_bytes = 0
+        self._unsaved: list[tuple[bytes, Any]] = []  # each document's hash, and its result
+        self._saved_at = time.monotonic()
         if self._file and self._file.exists():
             self._open(self._file, resume)
         elif resume and not self._file:
@@ -85,24 +167,6 @@ class Journal:
             notice = f"The work on {documents} is saved. Pass --resume to go on."
             with suppress(OSError):  # The terminal may be closed.
                 log.warning("%s", GeistmedError(notice))  # In Python, it names the argument.
-
-    def results(
-        self,
-        documents: Iterable[Document],
-        compute: Compute,
-        to_json: Recode = _unchanged,
-        from_json: Recode = _unchanged,
-    ) -> Iterator[tuple[Document, Any]]:
-        """Yield each document with its result, which is the saved one where there is one.
-
-        `compute` is called once, with the documents that remain, and yields one result for each,
-        in order. It may read ahead to form batches. `to_json` serves only for saving a result, and
-        `from_json` only for reading a saved one.
-        """
-        remaining = iter(documents)
-        for document, saved in self._saved_results(remaining):
-            yield document, from_json(saved, document)
-        yield from self._new_results(remaining, compute, to_json)
 
     def _open(self, file: Path, resume: bool) -> None:
         records = _records(file)
@@ -140,8 +204,11 @@ class Journal:
             f"{difference} Undo that change to resume, or delete {self._file} to start again."
         )
 
-    def _saved_results(self, documents: Iterator[Document]) -> Iterator[tuple[Document, Any]]:
-        """Compare the very documents that get the results: a file may change between readings."""
+    def saved_results(self, documents: Iterator[Document]) -> Iterator[tuple[Document, Any]]:
+        """Take the finished documents from the iterator, and yield each with its saved result.
+
+        The very documents that get the results are compared: a file may change between readings.
+        """
         if not (self._file and self.saved_documents):
             return
         done = 0
@@ -155,36 +222,22 @@ class Journal:
                 )
             yield from zip(finished, block["results"], strict=True)
             done += count
+        self._saved_at = time.monotonic()
 
-    def _new_results(
-        self, documents: Iterator[Document], compute: Compute, to_json: Recode
-    ) -> Iterator[tuple[Document, Any]]:
-        waiting = deque[Document]()  # read by `compute`, but without a result so far
-        has_ended = False
+    def add(self, batch: Iterable[tuple[Document, Any]]) -> None:
+        """Take the next documents with their results as JSON values, and save from time to time.
 
-        def watched() -> Iterator[Document]:
-            nonlocal has_ended
-            for document in documents:
-                waiting.append(document)
-                yield document
-            has_ended = True
-
-        inputs, results, started = [], [], time.monotonic()
-        for result in compute(watched()):
-            document = waiting.popleft()
-            yield document, result
-            if self._file is None:
-                continue
-            inputs.append(_input_of(document))
-            results.append(to_json(result, document))
-            # A score's last digits depend on the other rows of its batch. A block therefore ends
-            # only between batches, where a resumed run forms the same ones as an unbroken run.
-            is_between_batches = not waiting and not has_ended
-            seconds = time.monotonic() - started
-            if is_between_batches and seconds >= SECONDS_BETWEEN_SAVES:
-                block = {"documents": _digest(inputs), "seconds": seconds, "results": results}
-                self._save(self._file, block)
-                inputs, results, started = [], [], time.monotonic()
+        A score's last digits depend on the other rows of its batch. Only whole batches are saved,
+        so a resumed run forms the same ones as an unbroken run.
+        """
+        if self._file is None:
+            return
+        self._unsaved += [(_input_of(document), result) for document, result in batch]
+        if (seconds := time.monotonic() - self._saved_at) >= SECONDS_BETWEEN_SAVES:
+            inputs, results = zip(*self._unsaved, strict=True)
+            block = {"documents": _digest(inputs), "seconds": seconds, "results": results}
+            self._save(self._file, block)
+            self._unsaved, self._saved_at = [], time.monotonic()
 
     def _save(self, file: Path, block: dict[str, Any]) -> None:
         header = {"format_version": FORMAT_VERSION, "options": self._options}
@@ -239,64 +292,3 @@ def _input_of(document: Document) -> bytes:
 
 def _digest(parts: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
-Skip = Callable[[GeistmedError], None]
-
-
-class ScreenedDocuments:
-    """The documents that pass a run's checks. Each iteration reads them anew.
-
-    Args:
-        read: Reads the documents, and hands each error in a record or a file to its argument.
-        check: Raises `GeistmedError` for a document that the run cannot take.
-        skip_bad: Whether a bad document is listed in `skipped`, instead of ending the run.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[Skip], Iterable[Document]],
-        check: Callable[[Document], None],
-        skip_bad: bool,
-    ) -> None:
-        self._read, self._check, self._skip_bad = read, check, skip_bad
-        self.skipped: list[str] = []
-        self.characters = 0  # of the documents that `count` has seen
-
-    def __iter__(self) -> Iterator[Document]:
-        self.skipped.clear()
-        for document in self._read(self._skip):
-            try:
-                check_text(document)
-                self._check(document)
-            except GeistmedError as error:
-                self._skip(error)
-            else:
-                yield document
-
-    def count(self, name: str) -> int:
-        """Read and check all documents once, and return how many pass. `name` is for messages."""
-        total = 0
-        with _quiet_readers():  # They give their warnings in the run itself.
-            for document in progress.track(self, "Checking"):
-                total += 1
-                self.characters += sum(map(len, document.texts))
-        if not total:
-            raise GeistmedError(" ".join([f"{name} holds no documents.", *self.skipped[:1]]))
-        return total
-
-    def _skip(self, error: GeistmedError) -> None:
-        if not self._skip_bad:
-            raise error
-        self.skipped.append(str(error))
-
-
-@contextmanager
-def _quiet_readers() -> Iterator[None]:
-    readers = logging.getLogger("geistmed.data")
-    level = readers.level
-    readers.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        readers.setLevel(level)

@@ -104,6 +104,8 @@ def test_two_tasks_give_the_rows_of_extract(model, terminology, tmp_path):  # no
                 found.append(cells | {"document": letter["id"]})
         lines = (out / f"{name}.csv").read_text("utf-8-sig").splitlines()
         assert found == [{k: v for k, v in row.items() if v} for row in csv.DictReader(lines)] != []
+    documents = [Document("ASS " * 300_000, "too long"), Document("ASS", "2")]
+    assert [letter.id for letter in ExtractStep(model=model, skip_bad=True)(documents)] == ["2"]
     with pytest.raises(GeistmedError, match=r"what dizzy is of.*`label`"):
         ExtractStep(model=model, variables={"dizzy": "Schwindel"})
     with pytest.raises(GeistmedError, match="and no out"):

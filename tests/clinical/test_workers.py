@@ -13,8 +13,8 @@ import pytest
 
 import geistmed
 from geistmed import Document, GeistmedError
-from geistmed.clinical import corpus, workers
-from geistmed.clinical.workers import Workers
+from geistmed.clinical import workers
+from geistmed.clinical.workers import Plan, Workers
 from geistmed.inference import resuming
 from tests import tiny
 from tests.clinical.job import Job
@@ -88,18 +88,14 @@ def test_anonymize_writes_the_same_in_any_number_of_processes_and_resumes(
         result = geistmed.anonymize(settings)
         return out.read_bytes(), review.read_bytes(), result.skipped, list(caplog.messages)
 
-    def interrupted(results, *_):
-        yield from islice(results, 9)
+    def interrupted(*arguments, add=resuming.Journal.add):
+        add(*arguments)
         raise KeyboardInterrupt
 
     whole = run("one", workers=1, skip_bad=True)
     monkeypatch.setattr(resuming, "SECONDS_BETWEEN_SAVES", 0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(
-            geistmed.progress,
-            "track",
-            lambda items, title, *_: interrupted(items) if title == "Anonymizing" else items,
-        )
+        patch.setattr(resuming.Journal, "add", interrupted)
         run("two", workers=2, skip_bad=True)
     assert "is saved" in caplog.text
     assert run("two", workers=2, skip_bad=True, resume=True) == whole
@@ -121,23 +117,19 @@ def test_anonymize_writes_the_same_in_any_number_of_processes_and_resumes(
 def test_the_input_the_cores_and_the_memory_bound_the_processes(
     monkeypatch, characters, cores, gigabytes, wanted, processes
 ):
-    monkeypatch.setattr(corpus, "usable_cores", lambda: cores)
-    monkeypatch.setattr(corpus, "free_memory", lambda: int(gigabytes * 1e9))
-    assert corpus_of(characters).plan(None, wanted, "auto").processes == processes
-
-
-def corpus_of(characters):
-    documents = [Document("", "x" * 10**5)] * (characters // 10**5)
-    return corpus.Corpus("data", lambda _: documents, lambda _: None, False)
+    monkeypatch.setattr(workers, "usable_cores", lambda: cores)
+    monkeypatch.setattr(workers, "free_memory", lambda: int(gigabytes * 1e9))
+    assert Plan.of(None, characters, wanted, "auto").processes == processes
 
 
 def test_a_gpu_gets_one_process(tiny_ready, monkeypatch):
-    monkeypatch.setattr(corpus, "usable_cores", lambda: 8)
+    monkeypatch.setattr(workers, "usable_cores", lambda: 8)
     monkeypatch.setattr("geistmed.inference.backend.fastest_device", lambda: "cuda")
-    large, model = corpus_of(10**7), geistmed.ready_model("deid")
-    on_gpu = large.plan(model, None, "auto")
+    monkeypatch.setattr(workers, "fastest_device", lambda: "cuda")
+    model = geistmed.ready_model("deid")
+    on_gpu = Plan.of(model, 10**7, None, "auto")
     assert (on_gpu.device, on_gpu.processes) == ("cuda", 1)
-    assert large.plan(model, None, "cpu").processes > 1
+    assert Plan.of(model, 10**7, None, "cpu").processes > 1
 
 
 @pytest.mark.parametrize(("threads", "cores"), [("3", 3), ("3,2", 3), ("99", 8), ("", 8), ("0", 8)])

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,9 +13,10 @@ import pytest
 from geistmed.data.document import Document
 from geistmed.data.readers import jsonl
 from geistmed.errors import GeistmedError
+from geistmed.grouping import groups_of
 from geistmed.inference import backend, predict, resuming
 from geistmed.inference.predictor import Predictor
-from geistmed.inference.resuming import Journal
+from geistmed.inference.resuming import Corpus, Journal
 from tests import tiny
 
 TEXTS = [f"Quandel{n} Die Lunge " + "ist gut " * (n * 7 % 23) + "Knie" for n in range(40)]
@@ -154,19 +156,15 @@ def test_a_late_failure_of_the_writer_costs_no_finished_work(cli, learned, monke
 
 def batch_sums(documents):
     """Results that depend on the batch: each is the number of characters in its three texts."""
-    batch = []
-    for document in documents:
-        batch.append(len(document.text))
-        if len(batch) == 3:
-            yield from [sum(batch)] * 3
-            batch = []
-    yield from [sum(batch)] * len(batch)
+    for batch in groups_of(documents, lambda _: 1, 3):
+        yield [(document, sum(len(one.text) for one in batch)) for document in batch]
 
 
 def run_journal(documents, stop=None):
+    corpus = Corpus(lambda _: documents, lambda _: None).check_all("data")
     results = []
     with Journal(Path("out.jsonl"), True, {"top": 1}) as journal:
-        for _, result in journal.results(documents, batch_sums):
+        for _, result in corpus.results("Adding", journal, batch_sums):
             if len(results) == stop:
                 raise KeyboardInterrupt
             results.append(result)
@@ -174,6 +172,7 @@ def run_journal(documents, stop=None):
 
 
 DOCUMENTS = [Document(str(n), "a" * n) for n in range(11)]
+SUMS = [3, 3, 3, 12, 12, 12, 21, 21, 21, 19, 19]
 
 
 def test_a_journal_cut_at_any_byte_gives_the_unbroken_results():
@@ -185,7 +184,16 @@ def test_a_journal_cut_at_any_byte_gives_the_unbroken_results():
         with pytest.raises(KeyboardInterrupt):
             run_journal(DOCUMENTS, stop=10)
         assert JOURNAL.read_bytes().count(b"\n") == whole.count(b"\n")
-        assert run_journal(DOCUMENTS) == list(batch_sums(DOCUMENTS))
+        assert run_journal(DOCUMENTS) == SUMS
+
+
+def test_documents_that_are_added_join_the_last_batch():
+    corpus = Corpus(lambda _: DOCUMENTS[:10], lambda _: None).check_all("data")
+    with suppress(OSError), Journal(Path("out.jsonl"), True, {"top": 1}) as journal:
+        list(corpus.results("Adding", journal, batch_sums))
+        raise OSError("The disk is full.")
+    assert JOURNAL.exists()
+    assert run_journal(DOCUMENTS) == SUMS
 
 
 def test_a_newer_journal_is_refused_and_kept():

@@ -13,22 +13,23 @@ from pathlib import Path
 from typing import Any
 
 from geistmed.claims import claim_file, claim_folder, claiming, is_empty
-from geistmed.clinical.corpus import Corpus
 from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
+from geistmed.clinical.deidentification.detector import Detector, Findings
 from geistmed.clinical.deidentification.findings import Finding
 from geistmed.clinical.deidentification.review import Gold, Leaks, Report
 from geistmed.clinical.deidentification.settings import AnonymizeSettings
+from geistmed.clinical.workers import Plan
 from geistmed.data.corpora import JSON_LINES
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import Annotation
 from geistmed.data.layout.columns import fold
-from geistmed.data.locations import input_paths
+from geistmed.data.locations import describe, input_paths
 from geistmed.data.readers import inception
 from geistmed.data.reading import MARKUP, read_corpus, read_documents
 from geistmed.data.sheets import CSV_ENDINGS, staged_sheet
 from geistmed.data.spelling import with_files
 from geistmed.errors import GeistmedError, listed, require_positive
-from geistmed.inference.resuming import Journal, Skip, model_digest
+from geistmed.inference.resuming import Corpus, Journal, Skip, model_digest
 from geistmed.outputs import staged_file, staged_folder
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
         gold = Gold(settings)
         corpus = _checked(settings, anonymizer, files)
         detector, detection = anonymizer.detector, _detection_options(anonymizer, settings)
-        plan = corpus.plan(detector.model, settings.workers, settings.device)
+        plan = Plan.of(detector.model, corpus.characters, settings.workers, settings.device)
         detector.device = plan.device
         with (
             Journal(files.out, settings.resume, detection) as journal,
@@ -91,11 +92,9 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
             files.opened() as write,
             plan.start(anonymizer) as workers,
         ):
-            saved = corpus.results("Anonymizing", workers, Anonymizer.detect_as_json, journal)
-            detected = (
-                (document, [[_from_json(row, anonymizer) for row in rows] for rows in texts])
-                for document, texts in saved
-            )
+            detect = partial(workers.map_parcels, Anonymizer.detect)
+            from_json = partial(_from_json, detector)
+            detected = corpus.results("Anonymizing", journal, detect, _to_json, from_json)
             for anonymized in anonymizer.rewrite(detected, workers):
                 write(anonymized)
                 replaced.update(finding.label for text in anonymized.findings for finding in text)
@@ -300,7 +299,8 @@ def _checked(settings: AnonymizeSettings, anonymizer: Anonymizer, files: ResultF
         if settings.use_spans:
             span_labels.update(entity.label for entity in document.entities or ())
 
-    corpus = Corpus(settings.corpus, partial(_read, settings), check, settings.skip_bad)
+    corpus = Corpus(partial(_read, settings), check, settings.skip_bad)
+    corpus.check_all(describe(settings.corpus))
     if settings.known is not None and not knows_a_patient:
         raise GeistmedError(
             "No patient of the corpus has a row in --known. Check that the column "
@@ -320,14 +320,19 @@ def _detection_options(anonymizer: Anonymizer, settings: AnonymizeSettings) -> d
     }
 
 
-def _from_json(row: list[Any], anonymizer: Anonymizer) -> Finding:
+def _to_json(findings: Findings, _: Document) -> list[Any]:
+    return [[list(vars(finding).values()) for finding in in_text] for in_text in findings]
+
+
+def _from_json(detector: Detector, texts: list[Any], _: Document) -> Findings:
     """A journal without scores has no doubts either, on which such a model's repeats depend."""
-    if len(row) < len(fields(Finding)) and anonymizer.detector.rules.knows_clinical_text:
+    lacks_scores = any(len(row) < len(fields(Finding)) for rows in texts for row in rows)
+    if lacks_scores and detector.rules.knows_clinical_text:
         raise GeistmedError(
             "An earlier geistmed began the unfinished run, and did not save this model's scores. "
             "Finish it with that release, or start again without --resume."
         )
-    return Finding(*row)
+    return [[Finding(*row) for row in rows] for rows in texts]
 
 
 @contextmanager

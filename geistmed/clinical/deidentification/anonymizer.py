@@ -153,12 +153,11 @@ class Anonymizer:
     def run(self, documents: Iterable[Document]) -> Iterator[Anonymized]:
         """Do what `stream` does, and also yield the originals and the findings."""
         checked, again = tee(map(self.check, documents))
-        return self.rewrite(zip(checked, self.detector.detect(again), strict=True), Workers(self))
+        return self.rewrite(zip(checked, self.detect(again), strict=True), Workers(self))
 
-    def detect_as_json(self, documents: Iterable[Document]) -> Iterator[Any]:
-        """Yield the detector's findings in the form that a journal stores, which has no text."""
-        for findings in self.detector.detect(documents):
-            yield [[list(vars(finding).values()) for finding in in_text] for in_text in findings]
+    def detect(self, documents: Iterable[Document]) -> Iterator[Findings]:
+        """Yield what the model and the patterns find in each document, which is the costly part."""
+        return self.detector.detect(documents)
 
     def check(self, document: Document) -> Document:
         """Return the document, or raise an error if it cannot be de-identified as asked."""

@@ -13,17 +13,17 @@ from pathlib import Path
 from typing import Any
 
 from geistmed.claims import claim_file, claim_folder, claiming
-from geistmed.clinical.corpus import Corpus
 from geistmed.clinical.extraction.letter import Letter
 from geistmed.clinical.extraction.mending import confirmed, mended
 from geistmed.clinical.extraction.tables import COLUMNS, LetterRows, Tables
 from geistmed.clinical.extraction.variables import LABELS, Variables, read_variables
 from geistmed.clinical.linking.link import Linker, Terminologies
+from geistmed.clinical.workers import Plan
 from geistmed.data.document import Document, Relation
 from geistmed.data.groups import group_as_written
 from geistmed.data.layout.cells import as_string
 from geistmed.data.layout.columns import fold
-from geistmed.data.locations import Data, input_paths
+from geistmed.data.locations import Data, describe, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.sheets import Sheet
 from geistmed.data.spans import entity_of
@@ -34,7 +34,7 @@ from geistmed.hub import ready
 from geistmed.hub.locate import locate
 from geistmed.inference.predict import InferenceSettings
 from geistmed.inference.predictor import Predictor, task_of
-from geistmed.inference.resuming import Journal, Skip, model_digest
+from geistmed.inference.resuming import Corpus, Journal, Skip, model_digest
 from geistmed.outputs import PathLike, staged_file, staged_folder
 from geistmed.tasks.spans import POSSIBLE, least_span_score
 from geistmed.tasks.task import Task
@@ -123,8 +123,9 @@ def extract(settings: ExtractSettings) -> ExtractResult:
         task.check(document)
         _patient(document, settings.group_column)
 
-    corpus = Corpus(settings.data, partial(_read, settings), check, settings.skip_bad)
-    plan = corpus.plan(model, settings.workers, settings.device, settings.precision)
+    corpus = Corpus(partial(_read, settings), check, settings.skip_bad)
+    corpus.check_all(describe(settings.data))
+    plan = Plan.of(model, corpus.characters, settings.workers, settings.device, settings.precision)
     extractor.running = replace(extractor.running, device=plan.device, precision=plan.precision)
     options = {name: getattr(settings, name) for name in _OF_THE_MODEL}
     options["model"] = model_digest(model) if out else None
@@ -133,7 +134,8 @@ def extract(settings: ExtractSettings) -> ExtractResult:
         closing(Tables(extractor.variables)) as tables,
     ):
         with plan.start(extractor) as workers:
-            predictions = corpus.results("Extracting", workers, Extractor.predict, journal)
+            predict = partial(workers.map_parcels, Extractor.predict)
+            predictions = corpus.results("Extracting", journal, predict)
             for document, rows in workers.map(Extractor.rows, _warning_of_cuts(predictions)):
                 tables.add(document, _patient(document, settings.group_column), rows)
         tables.finish()
@@ -254,11 +256,14 @@ def _claim(settings: ExtractSettings, terminologies: Iterable[Path]) -> Path | N
 
 def _read(settings: ExtractSettings, skip: Skip) -> Iterator[Document]:
     """Rows refer to their letter by its id, so an id that repeats gets a number."""
-    seen = Counter[str]()
+    numbers = Counter[str]()  # for each id in use, the last number that it has had
     for document in read_documents(settings.data, settings, skip=skip):
-        seen[document.id] += 1
-        number = seen[document.id]
-        yield document if number == 1 else replace(document, id=f"{document.id} ({number})")
+        new_id = document.id
+        while new_id in numbers:  # Windows names a copy "brief (2)" too.
+            numbers[document.id] += 1
+            new_id = f"{document.id} ({numbers[document.id]})"
+        numbers[new_id] = 1
+        yield replace(document, id=new_id)
 
 
 def _patient(document: Document, column: str | None) -> str:

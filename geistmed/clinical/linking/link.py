@@ -19,7 +19,7 @@ from geistmed.data.locations import Data, as_sources, describe, input_paths
 from geistmed.data.reading import read_documents
 from geistmed.data.writing import Output
 from geistmed.errors import GeistmedError, listed, require_positive
-from geistmed.inference.resuming import ScreenedDocuments
+from geistmed.inference.resuming import Corpus
 from geistmed.outputs import PathLike
 
 log = logging.getLogger(__name__)
@@ -262,10 +262,8 @@ def link(settings: LinkSettings) -> LinkResult:
             if _is_coded_by_user(span):
                 votes[span.text, str(span.code)] += 1
 
-    screened = ScreenedDocuments(
-        lambda _: read_documents(sources, settings, _SPANS), collect, False
-    )
-    total = screened.count(describe(settings.data))
+    corpus = Corpus(lambda _: read_documents(sources, settings, _SPANS), collect)
+    total = corpus.check_all(describe(settings.data)).total
     for document in read_documents(coded_sources, task=_SPANS) if coded_sources else ():
         for span in document.entities or ():
             if span.code and span.label in coded:

@@ -107,6 +107,12 @@ def test_overwriting_spares_the_file_of_variables_and_leaves_no_old_table(
         stand_in.extract(letters, out, variables=out / "variables.csv", overwrite=True)
 
 
+def test_no_two_letters_share_an_id(stand_in):
+    letters = [{"id": name, "text": stand_in.learn("gut")} for name in ("a", "a (2)", "a", "a (3)")]
+    ids = stand_in.extract(letters).tables["letters"]["document"]
+    assert list(ids) == ["a", "a (2)", "a (3)", "a (3) (2)"]
+
+
 def test_a_bad_letter_can_be_skipped(stand_in, letters):
     (letters / "8" / "b.docx").write_text("broken")
     result = stand_in.extract(letters, skip_bad=True)
