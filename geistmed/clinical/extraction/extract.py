@@ -1,6 +1,5 @@
 """The command `extract`, which turns letters into the tables of a study."""
 
-import logging
 import os
 import re
 from collections import Counter
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import starmap, tee
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ from geistmed.data.sheets import Sheet
 from geistmed.data.spans import entity_of
 from geistmed.data.view import Page
 from geistmed.data.workbooks import write_workbook
-from geistmed.errors import GeistmedError, count_of, listed, require_positive
+from geistmed.errors import GeistmedError, listed, require_positive
 from geistmed.hub import ready
 from geistmed.hub.locate import locate
 from geistmed.inference.predict import InferenceSettings
@@ -39,10 +38,8 @@ from geistmed.outputs import PathLike, staged_file, staged_folder
 from geistmed.tasks.spans import POSSIBLE, least_span_score
 from geistmed.tasks.task import Task
 
-log = logging.getLogger(__name__)
-
 FOLDER = "folder"  # as the group column: each patient has a folder
-_OF_THE_MODEL = ("device", "precision", "max_length", "truncate")
+_OF_THE_MODEL = ("device", "precision", "max_length")
 _FILES = [f"{name}.csv" for name in COLUMNS]
 _UNWRITTEN = (".csv", ".tsv", ".xls", ".xlsm", ".ods", ".json", ".jsonl", ".txt", ".parquet")
 
@@ -115,6 +112,8 @@ def extract(settings: ExtractSettings) -> ExtractResult:
         settings: The letters, the output and the options.
     """
     require_positive(workers=settings.workers)
+    if settings.truncate:
+        raise GeistmedError("A study's tables need the whole letters. Omit --truncate.")
     extractor = Extractor(settings)
     out, model = _claim(settings, extractor.terminology_files), extractor.model
     task = extractor.check_model()
@@ -136,7 +135,7 @@ def extract(settings: ExtractSettings) -> ExtractResult:
         with plan.start(extractor) as workers:
             predict = partial(workers.map_parcels, Extractor.predict)
             predictions = corpus.results("Extracting", journal, predict)
-            for document, rows in workers.map(Extractor.rows, _warning_of_cuts(predictions)):
+            for document, rows in workers.map(Extractor.rows, predictions):
                 tables.add(document, _patient(document, settings.group_column), rows)
         tables.finish()
         frames = {} if out else {name: _data_frame(tables, name) for name in tables.rows}
@@ -187,8 +186,7 @@ class Extractor:
     def stream(self, documents: Iterable[Document]) -> Iterator[LetterRows]:
         """Yield each letter's rows, in order and from this process."""
         documents, ahead = tee(documents)
-        predictions = _warning_of_cuts(zip(documents, self.predict(ahead), strict=True))
-        return starmap(self.rows, predictions)
+        return map(self.rows, documents, self.predict(ahead))
 
     def check_model(self) -> Task:
         """Return the model's task, or raise an error if it does not find what the tables hold."""
@@ -201,19 +199,15 @@ class Extractor:
         return task
 
     def predict(self, documents: Iterable[Document]) -> Iterator[Any]:
-        """Yield each page's spans, relations and cut tokens as a journal stores them: no text."""
-        predictor, (documents, ahead) = self._predictor, tee(documents)
-        pages = predictor.with_doubts(map(_page, ahead), min_span_score=POSSIBLE)
-        # Beyond its last page, the predictor would warn of these cuts alone.
-        for _document in documents:
-            cut_before, (page, _) = predictor.cut_tokens, next(pages)
+        """Yield each page's spans and relations as a journal stores them, without any text."""
+        pages = self._predictor.with_doubts(map(_page, documents), min_span_score=POSSIBLE)
+        for page, _ in pages:
             spans = [[s.parts, s.label, s.score, s.attributes] for s in page.entities or ()]
-            relations = [[link.label, link.head, link.tail] for link in page.relations]
-            yield spans, relations, predictor.cut_tokens - cut_before
+            yield spans, [[link.label, link.head, link.tail] for link in page.relations]
 
     def rows(self, document: Document, prediction: Any) -> LetterRows:
         """Mend and link the spans that `predict` gave for a letter, and make its rows."""
-        spans, links, _ = prediction
+        spans, links = prediction
         entities = tuple(
             entity_of(map(tuple, parts), label, score=score, attributes=attributes)
             for parts, label, score, attributes in spans
@@ -222,18 +216,6 @@ class Extractor:
         page = mended(replace(_page(document), entities=entities, relations=relations))
         page = confirmed(self._linker.link(page) if self._linker else page, self._least_score)
         return LetterRows.of(Letter(document, page), self.variables)
-
-
-def _warning_of_cuts(predictions: Iterable[tuple[Document, Any]]) -> Iterator[tuple[Document, Any]]:
-    """Pass on letters with what `Extractor.predict` gave, and then say what truncation has cut."""
-    tokens = letters = 0
-    for document, prediction in predictions:
-        tokens, letters = tokens + prediction[-1], letters + bool(prediction[-1])
-        yield document, prediction
-    if tokens:
-        log.warning(
-            "Truncation cut %s from %s.", count_of(tokens, "token"), count_of(letters, "letter")
-        )
 
 
 def _claim(settings: ExtractSettings, terminologies: Iterable[Path]) -> Path | None:

@@ -11,8 +11,6 @@ from tests import tiny
 
 
 class StandIn:
-    cut_tokens = 0
-
     def __init__(self, model):
         self.model, self.known, self.read = model, {}, []
 

@@ -207,7 +207,7 @@ def test_two_processes_write_the_tables_and_warnings_of_one(
     written = []
     for workers in (1, 2):
         caplog.clear()
-        settings = {"terminology": terminology, "variables": {"ass": "B01A"}, "truncate": True}
+        settings = {"terminology": terminology, "variables": {"ass": "B01A"}}
         out = tmp_path / f"{workers}.xlsx"
         result = geistmed.extract(
             geistmed.ExtractSettings(texts, out, model=model, workers=workers, **settings)
@@ -215,4 +215,5 @@ def test_two_processes_write_the_tables_and_warnings_of_one(
         written.append((out.read_bytes(), list(caplog.messages)))
     assert written[0] == written[1]
     assert result.rows["medication"] > 0
-    assert caplog.text.count("Truncation cut") == 1
+    with pytest.raises(geistmed.GeistmedError, match="whole letters"):
+        geistmed.extract(geistmed.ExtractSettings(texts, model=model, truncate=True))
