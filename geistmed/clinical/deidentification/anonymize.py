@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from inspect import signature
@@ -16,7 +16,7 @@ from geistmed.claims import claim_file, claim_folder, claiming, is_empty
 from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
 from geistmed.clinical.deidentification.detector import Detector, Findings
 from geistmed.clinical.deidentification.findings import Finding
-from geistmed.clinical.deidentification.review import Gold, Leaks, Report
+from geistmed.clinical.deidentification.review import Gold, Leaks
 from geistmed.clinical.deidentification.settings import AnonymizeSettings
 from geistmed.clinical.workers import Plan
 from geistmed.data.corpora import JSON_LINES
@@ -81,14 +81,13 @@ def anonymize(settings: AnonymizeSettings) -> AnonymizeResult:
     shared = {name: getattr(settings, name) for name in signature(Anonymizer).parameters}
     anonymizer, replaced = Anonymizer(**shared), Counter[str]()
     with _discreet_readers():
-        gold = Gold(settings)
+        gold, report = Gold(settings), files.report
         corpus = _checked(settings, anonymizer, files)
         detector, detection = anonymizer.detector, _detection_options(anonymizer, settings)
         plan = Plan.of(detector.model, corpus.characters, settings.workers, settings.device)
         detector.device = plan.device
         with (
             Journal(files.out, settings.resume, detection) as journal,
-            closing(Report(files.report, settings)) if files.report else nullcontext() as report,
             files.opened() as write,
             plan.start(anonymizer) as workers,
         ):
@@ -135,11 +134,11 @@ class ResultFiles:
         apart = [*inputs, self.out] if self._is_folder else inputs
         self.review = claim_file(settings.review, apart, CSV_ENDINGS) if settings.review else None
         self._found = claim_file(settings.found, apart, JSON_LINES) if settings.found else None
-        self.report: Path | None = None
+        self.report = None
         if settings.report:  # Only a page needs the template engine.
-            from geistmed.inference.evaluation.report.frame import claim_report
+            from geistmed.clinical.deidentification.report import Report
 
-            self.report = claim_report(settings.report, apart)
+            self.report = Report(settings.report, apart, settings)
         self._left_out = Counter[str]()
 
     def _claim_folder(self, inputs: Sequence[Path]) -> Path:

@@ -1,35 +1,23 @@
-"""What people check a run with: the leaks on `--gold` letters, and the page of `--report`."""
+"""Measuring what stays of the identifiers that people have marked in `--gold` letters."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
-from datetime import datetime
-from importlib.metadata import version
-from importlib.resources import files
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from geistmed.clinical.deidentification.anonymizer import Anonymized, Anonymizer
-from geistmed.clinical.deidentification.detector import Detector
 from geistmed.clinical.deidentification.findings import LABELS, Finding, common_label
 from geistmed.clinical.deidentification.settings import AnonymizeSettings
-from geistmed.data.document import Document, Entity
+from geistmed.data.document import Document
 from geistmed.data.formats import Annotation, ReadSettings
-from geistmed.data.locations import describe, input_paths, source_files
+from geistmed.data.locations import input_paths
 from geistmed.data.reading import read_documents
 from geistmed.errors import GeistmedError
-from geistmed.hub.parts import file_digest
-from geistmed.inference.evaluation.report.frame import Piece, passage
-from geistmed.spool import Spool
 
 # None of these leads to a person by itself. Any other label may, such as a site's own.
 INDIRECT_IDENTIFIERS = frozenset(LABELS) - {"NAME", "ID", "PHONE", "EMAIL", "STREET"}
-
-# A browser is slow with more, and nobody reads more.
-MOST_LETTERS, MOST_CHARACTERS = 1000, 5_000_000
-MOST_OF_A_TEXT = 200_000  # characters
 
 
 @dataclass(frozen=True)
@@ -146,7 +134,7 @@ class LeakCounter:
         )
 
     def result(self) -> Leaks:
-        total = _sum(self._documents.values())
+        total = sum(self._documents.values(), Counter[str]())
         return Leaks(
             **vars(_stayed(total)),
             by_kind={label: _stayed(self._kinds[label]) for label in sorted(self._kinds)},
@@ -159,13 +147,6 @@ class LeakCounter:
             documents_with_direct_identifier=total["direct"],
             stayed=sorted(self._stayed, key=lambda span: (span.document, span.start)),
         )
-
-
-def _sum(counters: Iterable[Counter[str]]) -> Counter[str]:
-    total = Counter[str]()
-    for counts in counters:
-        total.update(counts)
-    return total
 
 
 class Gold:
@@ -196,112 +177,3 @@ class Gold:
         for anonymized in anonymizer.run(rest) if rest else ():
             self.add(anonymized)
         return self._counter.result()
-
-
-@dataclass(frozen=True)
-class _Letter:
-    id: str
-    original_id: str
-    replaced: int
-    doubted: int
-    passages: list[list[Piece]]
-    unshown: int  # characters
-
-
-class Report:
-    """The page of a run. Its letters wait on disk, since the counts above them are known last."""
-
-    def __init__(self, file: Path, settings: AnonymizeSettings) -> None:
-        self._file, self._settings = file, settings
-        self._letters, self._characters = Spool[_Letter](), 0
-        self._documents, self._doubts = 0, Counter[str]()
-
-    def add(self, anonymized: Anonymized) -> None:
-        self._documents += 1
-        self._doubts.update(doubt.label for doubts in anonymized.doubts for doubt in doubts)
-        if len(self._letters) < MOST_LETTERS and self._characters < MOST_CHARACTERS:
-            self._letters.extend([letter := _letter(anonymized)])
-            self._characters += sum(map(len, anonymized.original.texts)) - letter.unshown
-
-    def write(
-        self,
-        detector: Detector,
-        model_checksum: str | None,
-        replaced: dict[str, int],
-        skipped: int,
-        leaks: Leaks | None,
-    ) -> None:
-        from geistmed.inference.evaluation.report.frame import write_page
-
-        settings = self._settings
-        facts = {
-            "Data": describe(settings.corpus),
-            "Documents": f"{self._documents:,}" + f", and {skipped:,} skipped" * bool(skipped),
-            "Finished": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %z}",
-            "geistmed": version("geistmed"),
-            "Model": "none",
-        }
-        if detector.model and model_checksum:
-            facts["Model"] = str(settings.model or Path(detector.model).name)
-            facts["Model's checksum"] = model_checksum
-        write_page(
-            self._file,
-            files(__package__).joinpath("report.html.jinja").read_text("utf-8"),
-            private=True,
-            facts=facts,
-            options=_options(settings, detector.min_probability),
-            counts=[
-                (label, replaced.get(label, 0), self._doubts[label])
-                for label in replaced | self._doubts
-            ],
-            leaks=leaks,
-            most=MOST_LETTERS,
-            letters=self._letters,
-            documents=self._documents,
-        )
-
-    def close(self) -> None:
-        self._letters.close()
-
-
-def _options(settings: AnonymizeSettings, min_probability: float | None) -> dict[str, str]:
-    """Return the options that were given, and the defaults that decide the result."""
-    options = {"replace": settings.replace}
-    if min_probability:
-        options["min_probability"] = str(min_probability)
-    for field in fields(settings):
-        name, value = field.name, getattr(settings, field.name)
-        if value is None or name in ("corpus", "model", "report", "workers"):
-            continue
-        if name in ("known", "always", "never", "gold"):  # A list decides as much as the model.
-            checksums = (f", SHA-256 {file_digest(file)[:16]}" for file in source_files(value))
-            options[name] = describe(value) + "".join(checksums)
-        elif value != field.default:
-            is_several = isinstance(value, list | tuple)
-            options[name] = (
-                ", ".join(value) if is_several else "yes" if value is True else str(value)
-            )
-    return {f"--{name.replace('_', '-')}": value for name, value in options.items()}
-
-
-def _letter(anonymized: Anonymized) -> _Letter:
-    texts, passages = anonymized.original.texts, []
-    for text, findings, replacements, doubts in zip(
-        texts, anonymized.findings, anonymized.replacements, anonymized.doubts, strict=True
-    ):
-        kinds = dict.fromkeys(map(_tagged, findings, replacements), "replaced")
-        kinds |= {_tagged(doubt, f"{doubt.label}?"): "doubt" for doubt in doubts}
-        passages.append(passage(text, 0, min(len(text), MOST_OF_A_TEXT), kinds))
-    return _Letter(
-        anonymized.result.id,
-        anonymized.original.id,
-        replaced=sum(map(len, anonymized.findings)),
-        doubted=sum(map(len, anonymized.doubts)),
-        passages=passages,
-        unshown=sum(max(len(text) - MOST_OF_A_TEXT, 0) for text in texts),
-    )
-
-
-def _tagged(finding: Finding, tag: str) -> Entity:
-    score = "" if finding.score is None else f" ({finding.score:.2f})"
-    return Entity(finding.start, finding.end, tag + score)

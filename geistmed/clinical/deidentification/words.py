@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import chain
 from pkgutil import iter_modules
@@ -25,6 +25,7 @@ _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 SHORTEST_DRUG = 6  # letters; a shorter name, such as "Tavor", is more often a person's too
 
 
+@lru_cache(maxsize=2**16)
 def name_key(word: str) -> str:
     """Return a word's spelling key, with Turkish, Polish and Nordic letters as Germans type them.
 

@@ -8,7 +8,7 @@ import lxml.html
 import pytest
 
 from geistmed import AnonymizeSettings, anonymize
-from geistmed.clinical.deidentification import review
+from geistmed.clinical.deidentification import report
 from geistmed.hub.parts import file_digest
 from geistmed.inference.resuming import model_digest
 from tests import tiny
@@ -79,7 +79,7 @@ def test_the_report_has_the_record_and_the_marked_letters(tagger, tmp_path):
 @pytest.mark.parametrize("limit", [{"MOST_LETTERS": 2}, {"MOST_CHARACTERS": 20}])
 def test_the_report_says_what_it_does_not_show(tmp_path, monkeypatch, limit):
     for name, value in (limit | {"MOST_OF_A_TEXT": 12}).items():
-        monkeypatch.setattr(review, name, value)
+        monkeypatch.setattr(report, name, value)
     page = page_of(tmp_path, [{"text": "Frau Moos kam heute."}] * 5, patterns_only=True)
     assert len(page.xpath("//article")) == 2
     assert "Only the first 2 of 5 letters are shown." in page.text_content()
