@@ -17,11 +17,11 @@ from geistmed.clinical.deidentification.anonymize import kept_columns, refuse_ma
 from geistmed.clinical.deidentification.anonymizer import Anonymizer
 from geistmed.clinical.deidentification.surrogates import PatientHash, load_key
 from geistmed.clinical.extraction.extract import Extractor, ExtractSettings
-from geistmed.clinical.workers import usable_cores
 from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.layout.columns import fold
 from geistmed.errors import GeistmedError, listed, require_extra
+from geistmed.inference.backend import usable_cores
 
 require_extra("datatrove", "datatrove")
 
@@ -151,8 +151,8 @@ class ExtractStep(_Step):
 
     Args:
         skip_bad: Leave out documents that cannot be read, and count them as `dropped`.
-        options: `terminology`, `variables`, `model`, `device`, `precision`, `max_length` and
-            `truncate`, as in `ExtractSettings`. A variable needs a `label` or a code.
+        options: `terminology`, `variables`, `model`, `device`, `precision` and `max_length`, as in
+            `ExtractSettings`. A variable needs a `label` or a code.
     """
 
     name = "extract"

@@ -39,6 +39,7 @@ from geistmed.inference.backend import (
     core_seconds,
     fastest_device,
     ready_hardware,
+    usable_cores,
 )
 from geistmed.inference.predictor import task_of
 from geistmed.outputs import PathLike
@@ -98,14 +99,6 @@ class Plan:
 
 def _is_gpu(device: str) -> bool:
     return device.lower() not in ("auto", "cpu")
-
-
-def usable_cores() -> int:
-    """Count the cores that the CPU affinity, a container's quota and OMP_NUM_THREADS allow."""
-    from joblib import cpu_count
-
-    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpu_count(), int(threads) or sys.maxsize) if threads.isdecimal() else cpu_count()
 
 
 def free_memory() -> int:

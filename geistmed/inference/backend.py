@@ -1,5 +1,6 @@
 """What all back ends of a `Predictor` share: their options, and passes of a bounded size."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -106,6 +107,14 @@ def trained_length(located: Located, limit: int) -> int:
     """Return the length of the windows that a model reads by default."""
     has_history = (located.folder / FILE_NAME).exists()
     return History.read(located.folder).trained_length(limit) if has_history else limit
+
+
+def usable_cores() -> int:
+    """Count the cores that the CPU affinity, a container's quota and OMP_NUM_THREADS allow."""
+    from joblib import cpu_count
+
+    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cpu_count(), int(threads) or sys.maxsize) if threads.isdecimal() else cpu_count()
 
 
 def core_seconds(config: Any, characters: int) -> float:

@@ -23,6 +23,7 @@ from geistmed.inference.backend import (
     pays_for_torch,
     ready_hardware,
     trained_length,
+    usable_cores,
 )
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
@@ -86,7 +87,8 @@ def open_session(graph: Path, weights: Path | None = None) -> Any:
     onnxruntime.disable_telemetry_events()
     options, skipped = onnxruntime.SessionOptions(), list(SLOWER_FUSIONS)
     options.log_severity_level = 3
-    options.intra_op_num_threads = _threads()
+    if (cores := usable_cores()) < (os.cpu_count() or 1):  # It heeds no limit by itself.
+        options.intra_op_num_threads = cores
     if weights:
         arrays = _mapped(weights)
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays.values()))
@@ -110,18 +112,6 @@ def _mapped(file: Path) -> dict[str, np.ndarray]:
         for name, entry in json.loads(content[8:start].tobytes()).items()
         if name != "__metadata__"
     }
-
-
-def _threads() -> int:
-    """Return how many threads this process may use, or 0 for one on each core of the machine.
-
-    By itself, ONNX Runtime heeds neither OMP_NUM_THREADS nor the cores that a process is held to.
-    """
-    wanted = os.environ.get("OMP_NUM_THREADS", "")
-    limits = [int(wanted)] if wanted.isdecimal() else []
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) != os.cpu_count():
-        limits.append(len(os.sched_getaffinity(0)))
-    return min(filter(None, limits), default=0)
 
 
 def _run_windows(session: Any, pad_id: int, windows: Sequence[Window]) -> np.ndarray:

@@ -132,13 +132,6 @@ def test_a_gpu_gets_one_process(tiny_ready, monkeypatch):
     assert Plan.of(model, 10**7, None, "cpu").processes > 1
 
 
-@pytest.mark.parametrize(("threads", "cores"), [("3", 3), ("3,2", 3), ("99", 8), ("", 8), ("0", 8)])
-def test_omp_num_threads_bounds_the_cores(monkeypatch, threads, cores):
-    monkeypatch.setattr("joblib.cpu_count", lambda: 8)
-    monkeypatch.setenv("OMP_NUM_THREADS", threads)
-    assert workers.usable_cores() == cores
-
-
 def test_the_memory_limits_of_both_versions_of_control_groups_are_found(tmp_path):
     for name, content in {
         "proc/self/cgroup": "4:memory:/docker/a\n3:cpu:/docker/a\n0::/job/step\n",

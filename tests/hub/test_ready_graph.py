@@ -113,7 +113,8 @@ def test_a_device_or_precision_that_is_asked_for_goes_to_torch(through_torch, mo
 
 
 @pytest.mark.parametrize(
-    ("variable", "cores", "threads"), [("", 8, 0), ("2", 8, 2), ("", 3, 3), ("4", 1, 1)]
+    ("variable", "cores", "threads"),
+    [("", 8, 0), ("0", 8, 0), ("2", 8, 2), ("3,2", 8, 3), ("", 3, 3), ("4", 1, 1)],
 )
 def test_the_threads_follow_the_variable_and_the_allowed_cores(
     variable, cores, threads, traced, monkeypatch
@@ -121,6 +122,6 @@ def test_the_threads_follow_the_variable_and_the_allowed_cores(
     weights = geistmed.ready_model("deid") / "model.safetensors"
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(cores)), raising=False)
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)  # by the affinity and the quota
     session = onnx_backend.open_session(traced / "deid" / ready.BARE_GRAPH, weights)
     assert session.get_session_options().intra_op_num_threads == threads
