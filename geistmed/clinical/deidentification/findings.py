@@ -31,7 +31,7 @@ DOUBT = "doubt"  # a word that the model puts a little below its threshold, and 
 # Full-width signs, the letters of mathematics that pass for bold or italic, and foreign digits.
 _VARIANT = re.compile(r"[\uff01-\uff5e\U0001d400-\U0001d7ff]|[^\D0-9]")
 # Raised digits and letters, and digits in circles, count as part of a word, and so would hide it.
-_RAISED = r"[¹²³ª\u02b0-\u02b8\u02e1-\u02e3\u1d2c-\u1d61\u1d9c-\u1dbf\u2070-\u207f]"
+_RAISED = r"[¹²³\u02b0-\u02b8\u02e1-\u02e3\u1d2c-\u1d61\u1d9c-\u1dbf\u2070-\u207f]"
 _POWER = rf"(?:(?<![^\W\d])[cdkmµμ]?m|(?<!\d)10){_RAISED}+"  # as in "kg/m²" and "10⁹/l"
 _FOOTNOTE = re.compile(rf"(?P<power>{_POWER})|{_RAISED}|[\u2460-\u249b\u2776-\u2793]")
 
