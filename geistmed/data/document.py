@@ -10,10 +10,6 @@ from geistmed.data.notebook import marked_html
 from geistmed.errors import GeistmedError
 
 
-def _without_empty(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value}
-
-
 @dataclass(frozen=True)
 class Candidate:
     """An entry of a terminology that an entity may refer to.
@@ -91,17 +87,16 @@ class Entity:
         fields: dict[str, Any] = {"start": self.start, "end": self.end, "label": self.label}
         if self.score is not None:
             fields["score"] = self.score
-        optional = {
-            "fragments": [list(fragment) for fragment in self.fragments],
-            "attributes": self.attributes,
-            "code": self.code,
-            "code_system": self.code_system,
-            "second_code": self.second_code,
-            "has_subcodes": self.has_subcodes,
-            "candidates": [asdict(candidate) for candidate in self.candidates],
-            "text": self.text,
-        }
-        return fields | _without_empty(optional)
+        if self.fragments:
+            fields["fragments"] = [list(fragment) for fragment in self.fragments]
+        for name in ("attributes", "code", "code_system", "second_code", "has_subcodes"):
+            if value := getattr(self, name):
+                fields[name] = value
+        if self.candidates:
+            fields["candidates"] = [asdict(candidate) for candidate in self.candidates]
+        if self.text:
+            fields["text"] = self.text
+        return fields
 
     def _with_text_from(self, text: str) -> "Entity":
         """Copy the entity where its text changes, since another document may hold it too."""
@@ -180,7 +175,7 @@ class Document:
         if self.entities is None:  # taking the spans away takes their relations too
             object.__setattr__(self, "relations", ())
             return
-        entities = tuple(entity._with_text_from(self.text) for entity in self.entities)
+        entities = tuple([entity._with_text_from(self.text) for entity in self.entities])
         object.__setattr__(self, "entities", entities)
         object.__setattr__(self, "relations", tuple(self.relations))
         for relation in self.relations:
@@ -253,8 +248,8 @@ class Document:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the document as JSON Lines holds it."""
-        optional = {"evidence": self.evidence, "meta": self.meta}
-        return {"id": self.id, **self._content(), **_without_empty(optional)}
+        optional = {name: value for name in ("evidence", "meta") if (value := getattr(self, name))}
+        return {"id": self.id, **self._content(), **optional}
 
     def to_json(self) -> str:
         """Return the document as one line of JSON Lines, without the line break."""

@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from geistmed.data.document import Candidate, Document, Entity, Relation
 from geistmed.data.formats import leave_out
@@ -30,11 +30,7 @@ _OTHER_KEYS = {
 _CODE_KEYS = frozenset({"code", "code_system", "second_code", "has_subcodes", "candidates"})
 
 
-class _QuotedSpan(NamedTuple):
-    """An entity, with the text that the file says it covers."""
-
-    entity: Entity
-    quoted: str | None
+_QuotedSpan = tuple[Entity, str | None]  # with the text that the file says it covers
 
 
 def shown(value: Any) -> str:
@@ -56,8 +52,10 @@ def check_span(entity: Entity, text: str) -> Entity:
             f"text, which has {count_of(len(text), 'character')}. Offsets count characters from "
             "0, and the end is exclusive."
         )
+    if not entity.fragments:
+        return entity
     edges = list(sum(entity.fragments, ()))
-    if edges and (edges != sorted(edges) or (edges[0], edges[-1]) != (entity.start, entity.end)):
+    if edges != sorted(edges) or (edges[0], edges[-1]) != (entity.start, entity.end):
         raise GeistmedError(
             f"the fragments {shown(entity.fragments)} must follow one another from the span's "
             f"start, {entity.start}, to its end, {entity.end}."
@@ -95,7 +93,7 @@ def whole_number(value: Any) -> int:
 def score_of(fields: Mapping[str, Any]) -> float | None:
     """Return the `score` of a span or a relation, if it has one that is a number."""
     score = fields.get("score")
-    return score if isinstance(score, int | float) else None
+    return score if isinstance(score, (int, float)) else None
 
 
 def _code_fields(fields: Mapping[str, Any], origin: str) -> dict[str, Any]:
@@ -133,14 +131,9 @@ def _read_span(span: Any, origin: str) -> _QuotedSpan:
             fields = dict(zip(_OTHER_KEYS, span, strict=True))
         else:
             fields = dict(zip(_own_keys(tuple(span)), span.values(), strict=True))
-        start, end, label = (
-            whole_number(fields["start"]),
-            whole_number(fields["end"]),
-            fields["label"],
-        )
-        if isinstance(label, list):
-            [label] = label
-        if not isinstance(label, str | int) or not (label := label_name(str(label))):
+        start, end = whole_number(fields["start"]), whole_number(fields["end"])
+        [label] = fields["label"] if isinstance(fields["label"], list) else [fields["label"]]
+        if not isinstance(label, (str, int)) or not (label := label_name(str(label))):
             raise ValueError
         details = {} if _CODE_KEYS.isdisjoint(fields) else _code_fields(fields, origin)
         if fragments := fields.get("fragments"):
@@ -157,7 +150,7 @@ def _read_span(span: Any, origin: str) -> _QuotedSpan:
             f'{shown(span)} is no span. Write {{"start": 4, "end": 9, "label": "DATE"}}.'
         ) from None
     entity, quoted = Entity(start, end, label, score_of(fields), **details), fields.get("text")
-    return _QuotedSpan(entity, quoted if isinstance(quoted, str) else None)
+    return entity, quoted if isinstance(quoted, str) else None
 
 
 def _covers(entity: Entity, quoted: str, text: str) -> bool:
@@ -171,38 +164,38 @@ def _words(passage: str) -> list[str]:
     return passage.replace("\\n", " ").split()  # Label Studio spells out a line break
 
 
-def _is_plausible(span: _QuotedSpan, text: str) -> bool:
+def _is_plausible(entity: Entity, quoted: str | None, text: str) -> bool:
     """Say whether a span covers what it quotes or, without a quote, whole words."""
-    start, end = span.entity.start, span.entity.end
+    start, end = entity.start, entity.end
     if not 0 <= start < end <= len(text):
         return False
-    if span.quoted is not None:
-        return _covers(span.entity, span.quoted, text)
+    if quoted is not None:
+        return _covers(entity, quoted, text)
     return trim(text, start, end) == (start, end) and not cuts_a_word(text, start, end)
 
 
 def _in_characters(
-    spans: list[_QuotedSpan], text: str, origin: str, may_be_doccano: bool
+    spans: list[_QuotedSpan], items: Sequence[Any], text: str, origin: str
 ) -> list[_QuotedSpan]:
     """Convert offsets that count UTF-16 units, as doccano's do, if the text shows that they do."""
     matches = enumerate(_TWO_UTF16_UNITS.finditer(text))
     wide_offsets = [match.start() + earlier for earlier, match in matches]
-    if not wide_offsets or all(span.entity.end <= wide_offsets[0] for span in spans):
+    if not wide_offsets or all(entity.end <= wide_offsets[0] for entity, _ in spans):
         return spans
 
-    def convert(span: _QuotedSpan) -> _QuotedSpan:
-        start, end = (
-            offset - bisect_left(wide_offsets, offset)
-            for offset in (span.entity.start, span.entity.end)
-        )
-        return span._replace(entity=replace(span.entity, start=start, end=end))
+    def convert(offset: int) -> int:
+        return offset - bisect_left(wide_offsets, offset)
 
-    converted = list(map(convert, spans))
-    plausible_as_given = sum(_is_plausible(span, text) for span in spans)
-    plausible_converted = sum(_is_plausible(span, text) for span in converted)
+    converted = [
+        (replace(entity, start=convert(entity.start), end=convert(entity.end)), quoted)
+        for entity, quoted in spans
+    ]
+    plausible_as_given = sum(_is_plausible(*span, text) for span in spans)
+    plausible_converted = sum(_is_plausible(*span, text) for span in converted)
     if plausible_converted > plausible_as_given:
         log.info("%s: the offsets count UTF-16 units, and are converted.", origin)
         return converted
+    may_be_doccano = any(isinstance(item, list) or "start_offset" in item for item in items)
     if plausible_converted == plausible_as_given and may_be_doccano:
         log.warning(
             "%s: the offsets are taken as characters. If they count UTF-16 units, as "
@@ -214,18 +207,17 @@ def _in_characters(
 
 def read_spans(items: Sequence[Any], text: str, origin: str) -> tuple[Entity, ...]:
     """Read a record's list of spans, in its order, and check each against the text."""
-    spans = [_read_span(item, origin) for item in items]
-    may_be_doccano = any(isinstance(item, list) or "start_offset" in item for item in items)
-    spans = _in_characters(spans, text, origin, may_be_doccano)
+    spans = _in_characters([_read_span(item, origin) for item in items], items, text, origin)
     for entity, quoted in spans:
-        check_span(entity, text)
-        if quoted is not None and not _covers(entity, quoted, text):
+        covered = check_span(entity, text).covered(text)
+        vars(entity)["text"] = covered  # nobody else holds it yet, so its document need not copy it
+        if quoted not in (None, covered) and not _covers(entity, quoted or "", text):
             raise GeistmedError(
                 f"the span {entity.start} to {entity.end} should cover {shown(quoted)}, but covers "
-                f"{shown(entity.covered(text))}. Offsets count characters from 0, and the end is "
+                f"{shown(covered)}. Offsets count characters from 0, and the end is "
                 "exclusive."
             )
-    return tuple(span.entity for span in spans)
+    return tuple([entity for entity, _ in spans])
 
 
 def check_tag(tag: Any) -> str:

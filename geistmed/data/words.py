@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 
 # The soft hyphen and the zero-width characters, which may stand inside a word.
 INVISIBLE = "\u00ad\u200b\u200c\u200d\u2060\ufeff"
@@ -13,6 +14,7 @@ def is_mark(character: str) -> bool:
     return unicodedata.category(character).startswith("M")
 
 
+@lru_cache(maxsize=1024)
 def is_word_character(character: str) -> bool:
     return character.isalnum() or is_mark(character) or character in INVISIBLE
 
@@ -32,13 +34,14 @@ def trim(text: str, start: int, end: int) -> tuple[int, int]:
     return start, end
 
 
+def _is_in_a_word(text: str, edge: int) -> bool:
+    is_inner = 0 < edge < len(text)
+    return is_inner and is_word_character(text[edge - 1]) and is_word_character(text[edge])
+
+
 def cuts_a_word(text: str, start: int, end: int) -> bool:
     """Say whether a span starts or ends inside a word."""
-    return any(
-        is_word_character(text[edge - 1]) and is_word_character(text[edge])
-        for edge in (start, end)
-        if 0 < edge < len(text)
-    )
+    return _is_in_a_word(text, start) or _is_in_a_word(text, end)
 
 
 ABBREVIATIONS = frozenset(
