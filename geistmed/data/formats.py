@@ -2,10 +2,9 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
-from dataclasses import astuple, dataclass, field, fields
+from contextvars import ContextVar, copy_context
+from dataclasses import astuple, dataclass, fields
 from typing import Any
 
 from geistmed.data.document import Document
@@ -194,38 +193,25 @@ class Format:
     writer: Writer | None = None
 
 
-@dataclass
-class _Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    first_places: dict[str, object] = field(default_factory=dict)
-
-
-_current_tally: ContextVar[_Tally | None] = ContextVar("left_out", default=None)
+# For each kind of annotation that the readers of a source drop, the count and the first place.
+_left_out: ContextVar[dict[str, tuple[int, str]]] = ContextVar("left_out")
 
 
 def leave_out(kind: str, where: object, count: int = 1) -> None:
     """Note that a reader drops annotations of a kind, which is a plural such as "notes"."""
-    if count and (tally := _current_tally.get()):
-        tally.counts[kind] += count
-        tally.first_places.setdefault(kind, where)
+    if count:
+        tally = _left_out.get({})
+        earlier, first_place = tally.get(kind, (0, str(where)))
+        tally[kind] = (earlier + count, first_place)
 
 
-def warning_of_left_out(documents: Iterable[Document], source: str) -> Iterator[Document]:
+def warning_of_left_out(documents: Iterator[Document], source: str) -> Iterator[Document]:
     """Yield the documents, and then warn of all that their readers left out."""
-    tally, remaining = _Tally(), iter(documents)
-    while True:
-        # The tally is set only while a reader runs, since several sources may be read in turns.
-        token = _current_tally.set(tally)
-        try:
-            document = next(remaining, None)
-        finally:
-            _current_tally.reset(token)
-        if document is None:
-            break
+    # The readers run in a context of their own, since several sources may be read in turns.
+    context = copy_context()
+    context.run(_left_out.set, {})
+    while (document := context.run(next, documents, None)) is not None:
         yield document
-    if tally.counts:
-        kinds = (
-            f"{kind} ({count:,}, the first in {tally.first_places[kind]})"
-            for kind, count in tally.counts.items()
-        )
+    if tally := context[_left_out]:
+        kinds = (f"{kind} ({count:,}, the first in {at})" for kind, (count, at) in tally.items())
         log.warning("%s: these annotations are left out: %s.", source, "; ".join(kinds))

@@ -33,6 +33,10 @@ _TEXT_RULE = (
 )
 
 
+class PathName(str):
+    """A string that is a path whatever it looks like, as each one from the command line is."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class InMemory:
     """Data in memory that can be read several times. Its name shows none of its text."""
@@ -92,6 +96,8 @@ def check_rows(data: object) -> None:
 
 def _is_text(string: str) -> bool:
     """Say whether a string has several lines, or is a sentence. Any other string is a path."""
+    if isinstance(string, PathName):
+        return False
     string = string.strip()
     is_sentence = " " in string and string.endswith((".", "!", "?"))
     return "\n" in string or (is_sentence and not _PATH_END.search(string[-100:]))
@@ -134,10 +140,10 @@ def as_sources(data: Data) -> list[Source]:
 
 def _shown(source: Source) -> str:
     """Name a source in a message. Several words that are no evident path may be from a letter."""
-    if not isinstance(source, str) or (words := len(source.split())) < 2:
+    if not isinstance(source, str) or isinstance(source, PathName):
         return str(source)
-    path = os.path.expanduser(source)
-    is_file_name = words < 8 and _FILE_NAME.search(source)
+    path, words = os.path.expanduser(source), len(source.split())
+    is_file_name = words < 2 or (words < 8 and _FILE_NAME.search(source))
     is_path = is_file_name or os.path.exists(path) or os.path.isdir(os.path.dirname(path))
     return source if is_path else f"A string of {words:,} words"
 

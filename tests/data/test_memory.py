@@ -13,7 +13,7 @@ from geistmed.data.corpora import read_texts
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import cells_by_group
-from geistmed.data.locations import Data, as_sources, describe, input_paths, source_name
+from geistmed.data.locations import Data, PathName, as_sources, describe, input_paths, source_name
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.inspect import InspectSettings, inspect
@@ -137,6 +137,15 @@ def test_a_text_that_is_taken_for_a_path_is_neither_shown_nor_sent(monkeypatch, 
         with pytest.raises(GeistmedError, match=r"^A string of \d+ words") as error:
             function(fragment)
         assert "Moos" not in str(error.value) + describe(fragment)
+
+
+@pytest.mark.parametrize("name", ["Meine Briefe", "Briefe von Dr."])
+def test_a_name_from_the_command_line_is_always_a_path(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(GeistmedError, match=rf"^{name}: no such file or folder\.$"):
+        inspect(InspectSettings(PathName(name)))
+    save(tmp_path / name / "a.txt", "Gut")
+    assert read([PathName(name)]) == [Document("a", "Gut")]
 
 
 def test_one_string_and_a_list_of_one_are_the_same(tmp_path):

@@ -30,6 +30,7 @@ SEPARATORS = "\t;|,"  # the least likely in a text first
 JUDGED_CHARACTERS = 100_000
 MAX_CELL_CHARACTERS = 50_000_000
 _ONE_COLUMN = "\ud800"  # a separator that no decoded text holds
+_SEPARATED = re.compile(rf"[{SEPARATORS}]\S")
 _OPENS_A_CELL = re.compile(rf'^[^"\r\n]*[{SEPARATORS}]"[^"\r\n]+\r?$', re.MULTILINE)
 
 
@@ -185,6 +186,14 @@ def _read(file: File, settings: ReadSettings, annotation: Annotation | None) -> 
     return read_table(read_rows(file, settings), settings, annotation, str(file), "line")
 
 
+def _may_hold_documents(text: str) -> bool:
+    """Take a quick look for a usual name or for separators, which spares most letters the rest."""
+    lines = [line for line in text[:JUDGED_CHARACTERS].splitlines() if line.strip()]
+    top = fold(" ".join(lines[:MAX_TITLE_ROWS]))
+    separated = sum(bool(_SEPARATED.search(line)) for line in lines)
+    return separated > 0.6 * len(lines) or any(name in top for name in NAMES["text"])
+
+
 def _holds_only_documents(table: Table) -> bool:
     """Say whether each row is texts with their id and labels. A row of lab values holds more."""
     if table.fit <= 0.95 or len(table.rows) < 2:
@@ -209,9 +218,11 @@ def _recognises(file: File, settings: ReadSettings, annotation: Annotation | Non
     """Take a text file for a table only beyond doubt: a letter with lab values stays whole."""
     if suffix_of(file) in OWN_SUFFIXES or settings.delimiter or settings.header is not None:
         return True
-    if not (table := find_table(head(file))) or not table.is_likely:
+    is_expected = wanted_field(annotation) is not None or settings.text_column is not None
+    table = find_table(head(file)) if is_expected or _may_hold_documents(head(file)) else None
+    if not table or not table.is_likely:
         return False
-    if wanted_field(annotation) is not None or settings.text_column is not None:
+    if is_expected:
         return table.has_header or table.fit > 0.9
     if is_sure := _holds_only_documents(table):
         log.info("%s is read as a table. With --format text or lines, it is plain text.", file)
@@ -221,4 +232,4 @@ def _recognises(file: File, settings: ReadSettings, annotation: Annotation | Non
 CSV = Format(
     read=_read, suffixes=(*OWN_SUFFIXES, ".txt", ""), recognises=_recognises, writer=CSV_WRITER
 )
-TSV = replace(CSV, writer=TSV_WRITER)
+TSV = replace(CSV, recognises=lambda *_: False, writer=TSV_WRITER)  # CSV takes its files
