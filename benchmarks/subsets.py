@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from geistmed import Document, ReadSettings, read_documents
+from geistmed import Document, read_documents
 from geistmed.outputs import staged_file
 
 
@@ -47,28 +47,16 @@ def _shuffled(documents: Iterable[Document]) -> list[Document]:
     return shuffled
 
 
-def _tweets(file: Path) -> list[Document]:
-    """Read GermEval 2018 with its coarse class as the only code."""
-    columns = ReadSettings(text_column="1", label_column="2")
-    return _shuffled(read_documents(file, columns, task="multilabel"))
-
-
 def draw(data: Path) -> dict[str, list[Document]]:
     """Return each subset by its name."""
     medication = _shuffled(read_documents(data / "gptnermed" / "sentences.jsonl", task="ner"))
     summaries, unseen_summaries = choose_documents(data / "clef-icd10")
-    letters = read_documents(data / "grascco" / "train.jsonl", task="ner")
-    notes = read_documents(data / "ex4cds" / "train.jsonl", task="spans")
     return {
         "gptnermed-train": medication[:300],
         "gptnermed-test": medication[300:800],
         "gptnermed-unlabelled": medication[800:],
         "clef-icd10-train": summaries[:120],
         "clef-icd10-test": unseen_summaries[:150],
-        "grascco-train": sorted(letters, key=lambda letter: len(letter.text))[:8],
-        "ex4cds-train": _shuffled(notes)[:50],
-        "germeval2018-train": _tweets(data / "germeval2018" / "germeval2018.training.txt")[:500],
-        "germeval2018-test": _tweets(data / "germeval2018" / "germeval2018.test.txt")[:500],
     }
 
 

@@ -4,8 +4,10 @@ import sys
 
 import pandas
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
+import geistmed
 from geistmed import CompareSettings, GeistmedError, compare
 from geistmed.data.reading import read_documents
 from geistmed.inference.evaluation.score import ScoreSettings, score
@@ -186,3 +188,11 @@ def test_saved_predictions_give_no_auroc_for_entities(tmp_path):
     gold = tag_file(tmp_path / "gold.tsv", "B-ORG O O O", "O O O O")
     with pytest.raises(GeistmedError, match="geistmed evaluate"):
         score(ScoreSettings(gold, gold, "ner", "medbert"))
+
+
+@pytest.mark.parametrize(("documents", "is_clear"), [(2, False), (5, False), (6, True)])
+def test_a_few_documents_that_all_agree_show_no_more_than_a_sign_test(documents, is_clear):
+    right, wrong = ([{"text": f"Text {n}", "label": x} for n in range(documents)] for x in "ab")
+    result = geistmed.compare(geistmed.CompareSettings(right, [wrong, right], "classify"))
+    assert result.differences[0].more_than_noise is is_clear
+    assert (binomtest(documents, documents).pvalue < 0.05) == is_clear

@@ -18,6 +18,9 @@ from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.matching import read_predictions, read_scored
 from geistmed.tasks.scores import CONFIDENCE, Counts, resample
 
+# Five documents or patients all favour one of two equal systems more than one time in twenty.
+MIN_UNITS = 6
+
 
 @dataclass(frozen=True)
 class CompareSettings(ReadSettings):
@@ -176,7 +179,7 @@ def compare(settings: CompareSettings) -> CompareResult:
     differences = []
     for name, system in zip(names[1:], systems[1:], strict=True):
         low, high = f1_interval(system, systems[0], units)
-        is_clear = low > 0 or high < 0
+        is_clear = (low > 0 or high < 0) and len(set(units)) >= MIN_UNITS
         verdict = f"{name} and {names[0]} cannot be told apart: the difference may be noise."
         if is_clear:
             direction = "better" if low > 0 else "worse"
