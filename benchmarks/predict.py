@@ -11,8 +11,9 @@ import transformers
 
 from benchmarks.measure import all_times, describe_machine, describe_ratio
 from geistmed import Document, Predictor, plugins, read_documents
+from geistmed.machine import cpu_has_bf16
 from geistmed.tasks.encoding import OVERLAP
-from geistmed.training.hardware import PASS_TOKENS, cpu_has_bf16
+from geistmed.training.hardware import PASS_TOKENS
 
 STOCK = "stock pipeline"
 

@@ -4,9 +4,9 @@ from .clinical.deidentification.anonymize import AnonymizeResult as AnonymizeRes
 from .clinical.deidentification.anonymize import anonymize as anonymize
 from .clinical.deidentification.anonymizer import Anonymizer as Anonymizer
 from .clinical.deidentification.settings import AnonymizeSettings as AnonymizeSettings
-from .clinical.demo.run import DemoResult as DemoResult
-from .clinical.demo.run import DemoSettings as DemoSettings
-from .clinical.demo.run import run_demo as run_demo
+from .clinical.demo import DemoResult as DemoResult
+from .clinical.demo import DemoSettings as DemoSettings
+from .clinical.demo import run_demo as run_demo
 from .clinical.extraction.extract import ExtractResult as ExtractResult
 from .clinical.extraction.extract import ExtractSettings as ExtractSettings
 from .clinical.extraction.extract import extract as extract

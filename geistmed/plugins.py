@@ -68,7 +68,7 @@ BASES = {
 
 @cache
 def find(group: str) -> dict[str, list[EntryPoint]]:
-    """Every name in a group, with all that claim it. Nothing is imported."""
+    """Return every name in a group, with all that claim it. Nothing is imported."""
     full = f"geistmed.{group}"
     found = {name: [EntryPoint(name, value, full)] for name, value in BUILT_IN[group].items()}
     for entry in entry_points(group=full):
@@ -81,7 +81,7 @@ def origin(entry: EntryPoint) -> str:
 
 
 def model_classes(config_class: type) -> dict[str, type]:
-    """An architecture's models by their Auto class. They stand beside its config."""
+    """Return an architecture's models by their Auto class. They stand beside its config."""
     from geistmed.modeling.configuration import AUTO_CLASSES
 
     module, family = sys.modules[config_class.__module__], config_class.__name__
@@ -116,7 +116,7 @@ def load(group: str, name: str) -> Any:
 
 @cache
 def load_all(group: str) -> dict[str, Any]:
-    """Every plugin of a group that works. The others are named in a warning."""
+    """Return every plugin of a group that works. The others are named in a warning."""
     loaded = {}
     for name in find(group):
         try:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,14 +18,9 @@ def bar(title: str, total: int | None = None, done: int = 0) -> AbstractContextM
     return display(title, total, done) if display else nullcontext(lambda amount, remark: None)
 
 
-def track(items: Iterable[T], title: str, total: int | None = None, done: int = 0) -> Iterator[T]:
-    """Yield the items, and advance a progress bar by one for each.
-
-    The first `done` items are an earlier run's work, which must not count towards the speed.
-    """
-    remaining = iter(items)
-    yield from islice(remaining, done)
-    with bar(title, total, done) as advance:
-        for item in remaining:
+def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+    """Yield the items, and advance a progress bar by one for each."""
+    with bar(title, total) as advance:
+        for item in items:
             yield item
             advance(1, "")

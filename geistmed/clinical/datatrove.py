@@ -21,7 +21,7 @@ from geistmed.data.checks import check_text
 from geistmed.data.document import Document
 from geistmed.data.layout.columns import fold
 from geistmed.errors import GeistmedError, listed, require_extra
-from geistmed.inference.backend import usable_cores
+from geistmed.machine import usable_cores
 
 require_extra("datatrove", "datatrove")
 
@@ -189,7 +189,7 @@ class ExtractStep(_Step):
 
 
 def _typed(row: dict[str, Any]) -> dict[str, Any]:
-    """An empty string would make a column of numbers one of two types."""
+    # An empty string would make a column of numbers one of two types.
     return {column: None if cell == "" else cell for column, cell in row.items()}
 
 

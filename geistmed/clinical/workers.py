@@ -23,7 +23,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from logging.handlers import QueueHandler
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Self, TypeVar
@@ -34,14 +33,9 @@ from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.grouping import groups_of
 from geistmed.hub.locate import locate
-from geistmed.inference.backend import (
-    SECONDS_FOR_TORCH,
-    core_seconds,
-    fastest_device,
-    ready_hardware,
-    usable_cores,
-)
+from geistmed.inference.backend import SECONDS_FOR_TORCH, core_seconds, ready_hardware
 from geistmed.inference.predictor import task_of
+from geistmed.machine import fastest_device, free_memory, usable_cores
 from geistmed.outputs import PathLike
 
 # Enough to fill a CPU's batches, and so few that no worker waits long for the last one.
@@ -99,24 +93,6 @@ class Plan:
 
 def _is_gpu(device: str) -> bool:
     return device.lower() not in ("auto", "cpu")
-
-
-def free_memory() -> int:
-    """Return the bytes that new processes can take, also within a container or a Slurm job."""
-    limits = [limit - psutil.Process().memory_info().rss for limit in _cgroup_limits()]
-    return min([psutil.virtual_memory().available, *limits])
-
-
-def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Yield the memory limits of this process's control groups, and of those above them."""
-    groups = root / "proc/self/cgroup"
-    for line in groups.read_text().splitlines() if groups.exists() else ():
-        _, controller, name = line.split(":", 2)  # Version 2 names no controller.
-        group = Path(name.lstrip("/"))
-        file = "memory.limit_in_bytes" if controller else "memory.max"
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-                yield int((root / "sys/fs/cgroup" / controller / folder / file).read_text())
 
 
 class Workers:
@@ -212,7 +188,7 @@ class Workers:
 
 
 def _size(item: Item) -> int:
-    """Even an empty text counts, so that no parcel grows without bounds."""
+    # Even an empty text counts, so that no parcel grows without bounds.
     return 1 + sum(map(len, item[0].texts))
 
 

@@ -59,7 +59,7 @@ def show_the_page(backend: Tokenizer) -> None:
 
 
 def _rules_for_capitals(backend: Tokenizer) -> list[normalizers.Normalizer]:
-    """A rule can only put in fixed text, so each letter has its own."""
+    # A rule can only put in fixed text, so each letter has its own.
     if _ids(backend, "BEFUND") == _ids(backend, "befund"):
         return [normalizers.Replace(_WORD_END, "")]
     word = rf"(?<!\p{{L}})[\p{{Lu}}ß]{{{SHORTEST},{LONGEST}}}\K(?!\p{{L}})"

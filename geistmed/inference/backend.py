@@ -1,11 +1,8 @@
 """What all back ends of a `Predictor` share: their options, and passes of a bounded size."""
 
-import os
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from geistmed.data.document import Document
 from geistmed.errors import DivergedError, GeistmedError
 from geistmed.grouping import groups_of
 from geistmed.hub.parts import Located
+from geistmed.machine import MIN_BF16_WIDTH, cpu_has_bf16, fastest_device
 from geistmed.tasks.encoding import Encoded, Window, without_tokens
 
 # Windows are sorted by length within this many passes' worth of documents.
@@ -60,8 +58,6 @@ def _passes(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
         del order[:count]
 
 
-MIN_BF16_WIDTH = 256  # as in `training.hardware`, which imports torch
-GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 CORE_SECONDS = 1e-10  # roughly, for a character and a layer, times the width squared
 SECONDS_FOR_TORCH = 10  # the work that pays for starting it
 
@@ -109,14 +105,6 @@ def trained_length(located: Located, limit: int) -> int:
     return History.read(located.folder).trained_length(limit) if has_history else limit
 
 
-def usable_cores() -> int:
-    """Count the cores that the CPU affinity, a container's quota and OMP_NUM_THREADS allow."""
-    from joblib import cpu_count
-
-    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpu_count(), int(threads) or sys.maxsize) if threads.isdecimal() else cpu_count()
-
-
 def core_seconds(config: Any, characters: int) -> float:
     """Estimate how long one core takes for a model to read so much text."""
     size = getattr(config, "num_hidden_layers", 0) * getattr(config, "hidden_size", 0) ** 2
@@ -140,23 +128,3 @@ def ready_hardware(config: Any, characters: int, device: str, precision: str) ->
         gains = is_large and config.hidden_size >= MIN_BF16_WIDTH and cpu_has_bf16()
         precision = "bf16" if gains else "fp32"
     return device, precision
-
-
-def fastest_device() -> str:
-    """Return the device that torch would take. Linux can rule out a GPU without that import."""
-    if sys.platform == "linux" and not any(Path(driver).exists() for driver in GPU_DRIVERS):
-        return "cpu"
-    import torch
-
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def cpu_has_bf16() -> bool:
-    """Say whether the processor computes in bf16. Linux tells that without torch."""
-    if sys.platform == "linux":
-        return "avx512_bf16" in Path("/proc/cpuinfo").read_text()
-    import torch
-
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

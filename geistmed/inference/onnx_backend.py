@@ -23,8 +23,8 @@ from geistmed.inference.backend import (
     pays_for_torch,
     ready_hardware,
     trained_length,
-    usable_cores,
 )
+from geistmed.machine import usable_cores
 from geistmed.tasks.encoding import DocumentEncoder, Encoded, Window
 from geistmed.tasks.task import Task
 

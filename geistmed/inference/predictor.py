@@ -210,7 +210,7 @@ class Predictor:
         return self._backend.encode(document)
 
     def _without_labels(self, given: Document) -> Document:
-        """The input's own labels must not pass for predictions."""
+        # The input's own labels must not pass for predictions.
         plain = Document(
             given.id, given.text, given.text_pair, origin=given.origin, meta=given.meta
         )

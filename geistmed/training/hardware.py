@@ -13,6 +13,7 @@ import torch
 from geistmed.cards.history import describe_cpu
 from geistmed.errors import GeistmedError
 from geistmed.hub.models import quiet_transformers, trial_failure
+from geistmed.machine import MIN_BF16_WIDTH, cpu_has_bf16
 from geistmed.modeling.configuration import LongConfig
 from geistmed.processes import process_count
 
@@ -23,13 +24,6 @@ PASS_TOKENS = {"cpu": 2048, "mps": 4096, "cuda": 32768}
 # A CPU shares its memory, and a container's limit does not show. With this, a base model trains
 # within 8 GB at any length up to 8,192.
 MAX_CPU_TOKENS = 3072
-# In a narrower model, the casts to bf16 cost about what its matrix products save.
-MIN_BF16_WIDTH = 256
-
-
-def cpu_has_bf16() -> bool:
-    """Say whether the processor has bf16. Others emulate it, several times slower than fp32."""
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import geistmed
-from geistmed import Document, GeistmedError
+from geistmed import Document, GeistmedError, machine
 from geistmed.clinical import workers
 from geistmed.clinical.workers import Plan, Workers
 from geistmed.inference import resuming
@@ -124,7 +124,7 @@ def test_the_input_the_cores_and_the_memory_bound_the_processes(
 
 def test_a_gpu_gets_one_process(tiny_ready, monkeypatch):
     monkeypatch.setattr(workers, "usable_cores", lambda: 8)
-    monkeypatch.setattr("geistmed.inference.backend.fastest_device", lambda: "cuda")
+    monkeypatch.setattr("geistmed.machine.fastest_device", lambda: "cuda")
     monkeypatch.setattr(workers, "fastest_device", lambda: "cuda")
     model = geistmed.ready_model("deid")
     on_gpu = Plan.of(model, 10**7, None, "auto")
@@ -141,7 +141,7 @@ def test_the_memory_limits_of_both_versions_of_control_groups_are_found(tmp_path
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    assert list(workers._cgroup_limits(tmp_path)) == [300, 200]
+    assert list(machine._cgroup_limits(tmp_path)) == [300, 200]
 
 
 def test_a_small_run_imports_no_large_library(tmp_path):

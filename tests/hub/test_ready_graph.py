@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import geistmed
-from geistmed import GeistmedError, Predictor
+from geistmed import GeistmedError, Predictor, machine
 from geistmed.hub import ready
 from geistmed.inference import backend, onnx_backend, torch_backend
 from scripts.ship import ship_graph
@@ -87,7 +87,7 @@ def test_faster_hardware_gets_all_of_a_large_input(
     monkeypatch.setattr(torch_backend.Hardware, "choose", lambda *_: on_cpu)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    monkeypatch.setattr(backend, "GPU_DRIVERS", [os.devnull])
+    monkeypatch.setattr(machine, "GPU_DRIVERS", [os.devnull])
     monkeypatch.setattr(backend, "cpu_has_bf16", lambda: has_bf16)
     monkeypatch.setattr(backend, "MIN_BF16_WIDTH", 1)
     monkeypatch.setattr(backend, "SECONDS_FOR_TORCH", 0.003)

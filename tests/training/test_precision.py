@@ -6,9 +6,10 @@ import torch
 
 import geistmed
 from geistmed.errors import GeistmedError
+from geistmed.machine import MIN_BF16_WIDTH
 from geistmed.modeling.layers import Dense
 from geistmed.training import hardware
-from geistmed.training.hardware import MIN_BF16_WIDTH, Hardware
+from geistmed.training.hardware import Hardware
 from tests import tiny
 from tests.finetuning import toy
 

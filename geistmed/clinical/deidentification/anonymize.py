@@ -324,7 +324,7 @@ def _to_json(findings: Findings, _: Document) -> list[Any]:
 
 
 def _from_json(detector: Detector, texts: list[Any], _: Document) -> Findings:
-    """A journal without scores has no doubts either, on which such a model's repeats depend."""
+    # A journal without scores has no doubts either, on which such a model's repeats depend.
     lacks_scores = any(len(row) < len(fields(Finding)) for rows in texts for row in rows)
     if lacks_scores and detector.rules.knows_clinical_text:
         raise GeistmedError(

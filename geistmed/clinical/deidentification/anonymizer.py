@@ -257,7 +257,7 @@ class Anonymizer:
         return completed, names
 
     def _spare_drugs(self, text: str, view: View, findings: list[Finding]) -> list[Finding]:
-        """A model can take a drug for the end of a name, but is then rarely sure."""
+        # A model can take a drug for the end of a name, but is then rarely sure.
         if not self.detector.rules.knows_clinical_text:
             return findings
         unsure = [found for found in findings if found.found_by == "model" and not found.is_sure]

@@ -176,7 +176,7 @@ def _whole_years(dates: Sequence[WrittenDate | None]) -> Iterator[int]:
 
 
 def _shows_old_age(written: WrittenDate, before: str, this_year: int) -> bool:
-    """A year of two digits may be of the last century if it is a birth's, or far in the future."""
+    # A year of two digits may be of the last century if it is a birth's, or far in the future.
     for role, field in written.fields[: 1 if written.roles == "yy" else None]:
         if role == "y":
             year = field_number(role, field)

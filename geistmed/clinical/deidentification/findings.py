@@ -105,7 +105,7 @@ def _continues_name(text: str, previous: Finding, end: int, finding: Finding) ->
 
 
 def _joined(text: str, parts: Sequence[Finding]) -> Finding:
-    """The whole is sure if sure parts with its label cover all of its letters and digits."""
+    # The whole is sure if sure parts with its label cover all of its letters and digits.
     naming = max(parts, key=lambda part: part.is_sure)
     start, end = min(part.start for part in parts), max(part.end for part in parts)
     doubted = {offset for offset in range(start, end) if text[offset].isalnum()}

@@ -73,7 +73,7 @@ def load_key(file: PathLike | None) -> bytes:
 
 
 def _write_once(file: Path, content: bytes) -> None:
-    """The file appears whole, and never replaces a key that another process has just made."""
+    # The file appears whole, and never replaces a key that another process has just made.
     file.parent.mkdir(parents=True, exist_ok=True)
     with writing(file), tempfile.TemporaryDirectory(prefix=".key-", dir=file.parent) as folder:
         scratch = Path(folder, "key")
@@ -109,7 +109,7 @@ def _parse(content: bytes, file: Path) -> bytes:
 
 
 def _passphrase(content: bytes, file: Path) -> bytes:
-    """A secret that the user wrote has no form to check, so its very bytes are the key."""
+    # A secret that the user wrote has no form to check, so its very bytes are the key.
     if content.startswith(_BYTE_ORDER_MARKS):
         log.warning(
             "%s begins with a byte-order mark, which counts as part of the secret. If an editor "

@@ -162,7 +162,7 @@ def _fits(phrase: str, label: str, tokens: int) -> bool:
 
 
 def _means_something_else(text: str, start: int, end: int) -> bool:
-    """The town of Weil is not in "weil", nor the case number 1000 in "1000 mg"."""
+    # The town of Weil is not in "weil", nor the case number 1000 in "1000 mg".
     return text[start:end] in ordinary_words() or is_measurement(text, start, end)
 
 
@@ -203,7 +203,7 @@ def _lacks_a_surname(name: str) -> bool:
 
 @cache
 def _substances() -> frozenset[str]:
-    """A brand can sound like anybody, but the names of substances are made up by rule."""
+    # A brand can sound like anybody, but the names of substances are made up by rule.
     return frozenset(name.casefold() for name in word_list("substance"))
 
 

@@ -237,7 +237,7 @@ def _claim(settings: ExtractSettings, terminologies: Iterable[Path]) -> Path | N
 
 
 def _read(settings: ExtractSettings, skip: Skip) -> Iterator[Document]:
-    """Rows refer to their letter by its id, so an id that repeats gets a number."""
+    # Rows refer to their letter by its id, so an id that repeats gets a number.
     numbers = Counter[str]()  # for each id in use, the last number that it has had
     for document in read_documents(settings.data, settings, skip=skip):
         new_id = document.id
@@ -285,7 +285,7 @@ def _write(tables: Tables, out: Path) -> None:
 
 
 def _data_frame(tables: Tables, name: str) -> Any:
-    """An empty cell is NaN among numbers, and an empty string among texts."""
+    # An empty cell is NaN among numbers, and an empty string among texts.
     import pandas
 
     table = tables.table(name)

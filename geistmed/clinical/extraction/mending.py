@@ -97,7 +97,7 @@ def _known_names(label: str) -> frozenset[str]:
 
 
 def _names_a_condition(text: str, has_case: bool) -> bool:
-    """A condition has a noun that is no part of the body, which "des linken Leberlappens" lacks."""
+    # A condition has a noun that is no part of the body, which "des linken Leberlappens" lacks.
     words = re.findall(r"[^\W\d_]{2,}", text)
     nouns = (word for word in words if not (has_case and word.islower()))
     return any(_stem(noun) not in _anatomy() and not _NUMERAL.fullmatch(noun) for noun in nouns)
@@ -122,7 +122,7 @@ def _parts(text: str, span: Entity) -> list[Entity]:
 
 
 def _whole_number(text: str, span: Entity) -> Entity:
-    """A dose or value that began or ended within "2,5" would be another number."""
+    # A dose or value that began or ended within "2,5" would be another number.
     if span.label not in ("DOSE", "VALUE") or span.fragments:
         return span
     start, end = span.start, span.end

@@ -95,7 +95,7 @@ class Variable:
         return any(first <= code and code[: len(last)] <= last for first, last in self.ranges)
 
     def _names(self, measurement: Mention) -> bool:
-        """The term must be the whole name, since "Kreatinin-Clearance" is another measurement."""
+        # The term must be the whole name, since "Kreatinin-Clearance" is another measurement.
         span = measurement.span
         rests = (term.sub("", span.text) for term in self.terms if term.search(span.text))
         is_named = any(not _AROUND_A_NAME.sub("", rest) for rest in rests)
@@ -172,7 +172,7 @@ def read_variables(given: Variables, linker: Linker | None) -> list[Variable]:
 
 
 def _settle_label(where: str, variable: Variable, ends: list[str], linker: Linker | None) -> None:
-    """A code tells what its variable is of. The longer come first, as `B01` is in ICD and ATC."""
+    # A code tells what its variable is of. The longer come first, as `B01` is in ICD and ATC.
 
     def knowing(code: str) -> list[str]:
         labels = [variable.label] if variable.label else LABELS

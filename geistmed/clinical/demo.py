@@ -69,9 +69,7 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     else:
         building = BuildSettings("deid", settings.out, settings.source, device=settings.device)
         model = build(replace(building, overwrite=settings.overwrite)).out
-    letter = Document(
-        "demo", files("geistmed.clinical.demo").joinpath("letter.txt").read_text("utf-8")
-    )
+    letter = Document("demo", files(__package__).joinpath("demo_letter.txt").read_text("utf-8"))
     [anonymized] = Anonymizer(model, replace="surrogates", device=settings.device).run([letter])
     entities = tuple(Entity(span.start, span.end, span.label) for span in anonymized.findings[0])
     [found] = Extractor(ExtractSettings([letter], device=settings.device)).stream([letter])
