@@ -237,6 +237,20 @@ def test_a_row_that_may_be_the_header_is_asked_about(tmp_path):
     assert pairs(titled, header=True) == rows
 
 
+def test_the_row_above_a_single_letter_is_asked_about(tmp_path):
+    file = save(tmp_path / "a.csv", table([("Befund", "Fach"), ROWS[0]]))
+    with pytest.raises(GeistmedError, match="may be the header, or a document"):
+        read(file)
+    assert pairs(file, header=True) == pairs(file, text_column="Befund") == ROWS[:1]
+
+
+def test_a_label_with_a_usual_name_makes_no_header(tmp_path):
+    rows = [(text, ("Text", "Bild")[number % 2]) for number, (text, _) in enumerate(ROWS)]
+    assert pairs(save(tmp_path / "a.csv", table(rows))) == rows
+    rows = [(ROWS[1][0], "Bild"), (ROWS[0][0], "Bild"), ("Die Wunde heilt gut", "Text")]
+    assert pairs(save(tmp_path / "a.tsv", table(rows, "\t"))) == rows
+
+
 def test_a_short_first_text_beside_an_id_is_no_header(tmp_path):
     rows = [(f"F{number}", text) for number, (text, _) in enumerate([("Kein Befund", ""), *ROWS])]
     found = read(save(tmp_path / "a.csv", table(rows)))

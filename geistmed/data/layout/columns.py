@@ -26,6 +26,7 @@ NAMES = {
     "evidence": ("evidence",),
 }
 _ANNOTATION_KEYS = {"entities", "spans", "label", "labels"}
+_SENTENCE = re.compile(r"(\S+\s+){3,}\S+[.!]")  # a question may head a form's column
 MAX_NAME_CHARACTERS = 60
 MAX_TITLE_ROWS = 20  # above a header
 META = "meta."  # before the name of one of the user's columns that we would take for our own
@@ -144,8 +145,8 @@ def is_usual_name(name: str) -> bool:
 
 
 def is_header(row: Sequence[str]) -> bool:
-    """Say whether the cells are all short, and one is a usual name for a text or its label."""
-    if any(len(cell) > MAX_NAME_CHARACTERS for cell in row):
+    """Say whether one cell is a usual name for a text or its label, and none is a text."""
+    if any(len(cell) > MAX_NAME_CHARACTERS or _SENTENCE.fullmatch(cell) for cell in row):
         return False
     names = {fold(cell) for cell in row} - {""}
     if len(row) == 1:

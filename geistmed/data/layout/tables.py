@@ -189,19 +189,21 @@ def _count_titles(sample: Sequence[NumberedRow]) -> int:
 def _are_names(row: Row, below: Sequence[Row]) -> bool | None:
     """Say whether a row names its columns: a few words above long texts, and never repeated.
 
-    Return None where the texts are only a little longer, so that the row may be one of them.
+    Return None where the row may be a text, since the others are just one or little longer.
     """
     columns = filled_columns(row, below)
-    if len(below) < 2 or not (texts := _longest_first(columns)):
+    if not (texts := _longest_first(columns)):
         return False
     text, words = texts[0], len(texts[0].name.split())
     if not 0 < words <= 3 or text.name[-1] in ".!?":
         return False
     if len(columns) == 1:  # in a lone column, it may as well be a short text
-        return words == 1 and all(len(cell.split()) > 1 for cell in text.filled)
+        return words == 1 and len(below) > 1 and all(len(cell.split()) > 1 for cell in text.filled)
     if len(_filled(row)) < 2 or any(column.is_topped_by_data() for column in columns):
         return False
-    return text.words >= 2 * words or (None if text.is_prose else False)
+    if text.words >= 2 * words:
+        return len(below) > 1 or None
+    return None if text.is_prose and len(below) > 1 else False
 
 
 def _find_header(rows: list[Row], first: int, settings: ReadSettings, where: str) -> int | None:

@@ -157,9 +157,9 @@ def _dialect(file: File, settings: ReadSettings) -> Dialect:
         if not separator and _OPENS_A_CELL.search(top):  # or each line of a letter would be a row
             raise GeistmedError(f"{file}: the separator is not clear. Give it with --delimiter.")
         return _quoted(top, separator or _ONE_COLUMN)
-    if table.dialect.quote or '"' in top:
+    if table.dialect.quote or any('"' in cell for row in table.rows for cell in row):
         return table.dialect
-    # Some writers quote between tabs and some do not, and the top has not shown which.
+    # Some writers quote between tabs and some do not, and these rows have not shown which.
     with open_text(file, newline="") as stream:
         later = next((line for line in stream if '"' in line), "") + stream.read(JUDGED_CHARACTERS)
     return _quoted(later, table.dialect.separator)
