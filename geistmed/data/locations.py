@@ -33,10 +33,6 @@ _TEXT_RULE = (
 )
 
 
-class PathName(str):
-    """A string that is a path whatever it looks like, as each one from the command line is."""
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class InMemory:
     """Data in memory that can be read several times. Its name shows none of its text."""
@@ -96,8 +92,6 @@ def check_rows(data: object) -> None:
 
 def _is_text(string: str) -> bool:
     """Say whether a string has several lines, or is a sentence. Any other string is a path."""
-    if isinstance(string, PathName):
-        return False
     string = string.strip()
     is_sentence = " " in string and string.endswith((".", "!", "?"))
     return "\n" in string or (is_sentence and not _PATH_END.search(string[-100:]))
@@ -140,7 +134,7 @@ def as_sources(data: Data) -> list[Source]:
 
 def _shown(source: Source) -> str:
     """Name a source in a message. Several words that are no evident path may be from a letter."""
-    if not isinstance(source, str) or isinstance(source, PathName):
+    if not isinstance(source, str):
         return str(source)
     path, words = os.path.expanduser(source), len(source.split())
     is_file_name = words < 2 or (words < 8 and _FILE_NAME.search(source))

@@ -3,6 +3,7 @@
 import itertools
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -13,7 +14,7 @@ from geistmed.data.corpora import read_texts
 from geistmed.data.document import Document, Entity
 from geistmed.data.formats import ReadSettings
 from geistmed.data.groups import cells_by_group
-from geistmed.data.locations import Data, PathName, as_sources, describe, input_paths, source_name
+from geistmed.data.locations import Data, as_sources, describe, input_paths, source_name
 from geistmed.data.reading import as_documents
 from geistmed.errors import GeistmedError
 from geistmed.inference.evaluation.inspect import InspectSettings, inspect
@@ -140,12 +141,12 @@ def test_a_text_that_is_taken_for_a_path_is_neither_shown_nor_sent(monkeypatch, 
 
 
 @pytest.mark.parametrize("name", ["Meine Briefe", "Briefe von Dr."])
-def test_a_name_from_the_command_line_is_always_a_path(tmp_path, monkeypatch, name):
+def test_a_path_object_is_never_a_text(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(GeistmedError, match=rf"^{name}: no such file or folder\.$"):
-        inspect(InspectSettings(PathName(name)))
+        inspect(InspectSettings(Path(name)))
     save(tmp_path / name / "a.txt", "Gut")
-    assert read([PathName(name)]) == [Document("a", "Gut")]
+    assert read([Path(name)]) == [Document("a", "Gut")]
 
 
 def test_one_string_and_a_list_of_one_are_the_same(tmp_path):
