@@ -1,24 +1,29 @@
-"""What this machine offers. On Linux, asking imports no torch."""
+"""What this machine offers. On Linux, asking imports no torch.
 
+Counting cores needs only the standard library, since a server for an ONNX export has little else.
+"""
+
+import math
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 # In a narrower model, the casts to bf16 cost about what its matrix products save.
 MIN_BF16_WIDTH = 256
+ROOT = Path("/")
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA's, AMD's, and that of WSL
 
 
 def usable_cores() -> int:
     """Count the cores that the CPU affinity, a container's quota and OMP_NUM_THREADS allow."""
-    from joblib import cpu_count
-
+    limits = [len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1]
+    for quota, period in _cgroup_numbers("cpu.max", "cpu.cfs_quota_us cpu.cfs_period_us"):
+        limits.append(math.ceil(quota / period))
     threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cpu_count(), int(threads) or sys.maxsize) if threads.isdecimal() else cpu_count()
+    limits.append(int(threads) if threads.isdecimal() else 0)
+    return min(limit for limit in limits if limit > 0)
 
 
 def fastest_device() -> str:
@@ -43,17 +48,21 @@ def cpu_has_bf16() -> bool:
 
 def free_memory() -> int:
     """Return the bytes that new processes can take, also within a container or a Slurm job."""
-    limits = [limit - psutil.Process().memory_info().rss for limit in _cgroup_limits()]
-    return min([psutil.virtual_memory().available, *limits])
+    import psutil
+
+    limits = _cgroup_numbers("memory.max", "memory.limit_in_bytes")
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(limit - used for [limit] in limits)])
 
 
-def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Yield the memory limits of this process's control groups, and of those above them."""
-    groups = root / "proc/self/cgroup"
+def _cgroup_numbers(in_version_2: str, in_version_1: str) -> Iterator[list[int]]:
+    """Yield the numbers in the named files, for this process's control groups and those above."""
+    groups = ROOT / "proc/self/cgroup"
     for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controller, name = line.split(":", 2)  # Version 2 names no controller.
         group = Path(name.lstrip("/"))
-        file = "memory.limit_in_bytes" if controller else "memory.max"
-        for folder in (group, *group.parents):
+        files = (in_version_1 if controller else in_version_2).split()
+        for part in (group, *group.parents):
+            folder = ROOT / "sys/fs/cgroup" / controller / part
             with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-                yield int((root / "sys/fs/cgroup" / controller / folder / file).read_text())
+                yield [int(word) for file in files for word in (folder / file).read_text().split()]

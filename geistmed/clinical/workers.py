@@ -27,8 +27,6 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, Self, TypeVar
 
-import psutil
-
 from geistmed.data.document import Document
 from geistmed.errors import GeistmedError
 from geistmed.grouping import groups_of
@@ -268,6 +266,8 @@ def _serve(parent: int) -> None:
 
 def _end_with(parent: int) -> None:
     """End this process once its parent is killed, also in the middle of a long document."""
+    import psutil  # which a run in one process does without
+
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(parent)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:

@@ -132,16 +132,27 @@ def test_a_gpu_gets_one_process(tiny_ready, monkeypatch):
     assert Plan.of(model, 10**7, None, "cpu").processes > 1
 
 
-def test_the_memory_limits_of_both_versions_of_control_groups_are_found(tmp_path):
+def test_the_limits_of_both_versions_of_control_groups_are_found(tmp_path, monkeypatch):
     for name, content in {
         "proc/self/cgroup": "4:memory:/docker/a\n3:cpu:/docker/a\n0::/job/step\n",
         "sys/fs/cgroup/memory/memory.limit_in_bytes": "300\n",
+        "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "-1\n",
+        "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
+        "sys/fs/cgroup/job/cpu.max": "250000 100000\n",
+        "sys/fs/cgroup/job/step/cpu.max": "max 100000\n",
         "sys/fs/cgroup/job/memory.max": "200\n",
         "sys/fs/cgroup/job/step/memory.max": "max\n",
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    assert list(machine._cgroup_limits(tmp_path)) == [300, 200]
+    monkeypatch.setattr(machine, "ROOT", tmp_path)
+    monkeypatch.setattr(machine.sys, "platform", "linux")
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert list(machine._cgroup_numbers("memory.max", "memory.limit_in_bytes")) == [[300], [200]]
+    assert machine.usable_cores() == 3
+    (tmp_path / "sys/fs/cgroup/cpu/cpu.cfs_quota_us").write_text("200000")
+    assert machine.usable_cores() == 2
 
 
 def test_a_small_run_imports_no_large_library(tmp_path):

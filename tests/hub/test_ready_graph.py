@@ -122,6 +122,7 @@ def test_the_threads_follow_the_variable_and_the_allowed_cores(
     weights = geistmed.ready_model("deid") / "model.safetensors"
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
-    monkeypatch.setattr("joblib.cpu_count", lambda: cores)  # by the affinity and the quota
+    monkeypatch.setattr(machine, "_cgroup_numbers", lambda *_: [])
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores), raising=False)
     session = onnx_backend.open_session(traced / "deid" / ready.BARE_GRAPH, weights)
     assert session.get_session_options().intra_op_num_threads == threads
