@@ -9,6 +9,8 @@ from hypothesis import settings
 
 # Tiny models gain nothing from threads, and the tests run side by side.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# They expect a CPU's fp32 and its repeatable results. `benchmarks.gpu` checks a GPU.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

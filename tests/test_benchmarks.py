@@ -1,6 +1,7 @@
 import pytest
 
 from benchmarks import codes, farsight, gpu, two_facts
+from benchmarks.features import __main__ as features
 from tests.modeling.models import config
 
 
@@ -32,3 +33,12 @@ def test_only_far_heads_join_two_facts_from_different_windows():
 def test_the_memory_of_codes_is_measured(capsys):
     codes.main(["--codes", "12", "--tokens", "300", "--documents", "9"])
     assert "| scoring 9 documents |" in capsys.readouterr().out
+
+
+def test_a_feature_is_timed_at_two_sizes_beside_its_peer(shared_data, capsys, monkeypatch):
+    monkeypatch.setattr(features, "REPEAT_FOR", 0.01)
+    features.main([str(shared_data), "read CAS"])
+    row = capsys.readouterr().out.splitlines()[-1].strip("| ").split(" | ")
+    cells = dict(zip(features.HEADER, row, strict=True))
+    assert (cells["small input"], cells["peer"]) == ("15 letters", "dkpro-cassis")
+    assert all(float(megabytes) > 10 for megabytes in cells["its peak, MB"].split(" / "))
