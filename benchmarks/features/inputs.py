@@ -40,7 +40,7 @@ def _letter(name: str, sentences: Sequence[Document]) -> Document:
             shifted = replace(entity, start=entity.start + len(text), end=entity.end + len(text))
             entities.append(shifted)
         text += sentence.text + "\n"
-    return Document(name, text, entities=entities)
+    return Document(name, text, entities=tuple(entities))
 
 
 def _write_lines(file: Path, rows: Iterable[dict[str, Any]]) -> Path:
