@@ -27,9 +27,10 @@ _ENDING = r"\.(txt|md|(nd)?jsonl?|[ct]sv|xlsx?|docx?|pdf|xm[il]|conllu?|parquet|
 _FILE_NAME = re.compile(rf"{_ENDING}\Z", re.IGNORECASE)
 # These marks end no sentence: `Meine Briefe.csv.`, `Meine Briefe/..`, `Meine Briefe/202?`.
 _PATH_END = re.compile(rf"({_ENDING}\.|[/\\]\.+|[/\\]\S*\?)\Z", re.IGNORECASE)
+_EIGHT_WORDS = re.compile(r"(?:[^\s/\\]+\s+){7}[^\s/\\]")
 _TEXT_RULE = (
-    'In Python, a string is a text if it has several lines or ends a sentence with ".", "!" or '
-    '"?". Give any other text as {"text": ...}.'
+    "In Python, a string is a text if it has several lines or eight words, or ends a sentence with "
+    '".", "!" or "?". Give any other text as {"text": ...}.'
 )
 
 
@@ -91,9 +92,10 @@ def check_rows(data: object) -> None:
 
 
 def _is_text(string: str) -> bool:
-    """Say whether a string has several lines, or is a sentence. Any other string is a path."""
+    """Say whether a string has several lines or eight words, or is a sentence."""
     string = string.strip()
-    is_sentence = " " in string and string.endswith((".", "!", "?"))
+    is_long = bool(_EIGHT_WORDS.match(string)) and not _FILE_NAME.search(string[-10:])
+    is_sentence = is_long or (" " in string and string.endswith((".", "!", "?")))
     return "\n" in string or (is_sentence and not _PATH_END.search(string[-100:]))
 
 

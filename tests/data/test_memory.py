@@ -124,7 +124,7 @@ def test_a_sentence_or_several_lines_are_a_text(text):
 @pytest.mark.parametrize(
     "fragment",
     [
-        "Frau Moos kam mit Fieber und Husten seit drei Tagen zu uns",
+        "Frau Moos kam mit Fieber und Husten",
         "Frau Moos, RR 120/80",
         "hf: 80/min bei Frau Moos",
         "hf:80/min@Ruhe bei Frau Moos",

@@ -57,7 +57,7 @@ def test_a_run_that_stopped_early_stays_stopped(bert, tmp_path, monkeypatch):
 
 def test_pretraining_resumes_after_its_last_step(bert, tmp_path, monkeypatch):
     def pretrain(name, **more):
-        corpus = [f"{tiny.text(3, seed)} {seed}." for seed in range(30)]
+        corpus = [f"{tiny.text(3, seed)} {seed}" for seed in range(30)]
         settings = geistmed.PretrainSettings(bert, corpus, tmp_path / name, steps=2, **more)
         return geistmed.pretrain(settings)
 
