@@ -141,7 +141,7 @@ def predict(settings: geistmed.PredictSettings, one: OneTextSettings) -> object:
         return None
     result = geistmed.predict(settings)
     say(f"Wrote {count_of(result.documents, 'prediction')} to {result.out}.")
-    show_skipped(result.skipped, "read or written")
+    show_skipped(result.skipped)
     return result
 
 
@@ -183,11 +183,11 @@ def compare(settings: geistmed.CompareSettings) -> object:
     return result
 
 
-def show_skipped(skipped: Sequence[str], failed: str = "read") -> None:
+def show_skipped(skipped: Sequence[str]) -> None:
     """Say how much of the input `--skip-bad` has left out, if any."""
     if skipped:
         counted = count_of(len(skipped), "record or file", "records or files")
-        say(f"Skipped {counted} that could not be {failed}.")
+        say(f"Skipped {counted} that could not be read.")
 
 
 def show_metrics(metrics: dict[str, Any], warnings: Sequence[str] = ()) -> None:
